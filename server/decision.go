@@ -1,0 +1,180 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
+)
+
+// Decision collects a handler's answer. An untouched one creates and deletes nothing. It is not
+// safe for concurrent use.
+type Decision struct {
+	out        pb.ReconcileResponse
+	finalizers []Finalizer
+	// broken is the first encoding error. It fails the request even if the handler ignored it,
+	// because half a decision could release a finalizer too soon.
+	broken error
+}
+
+// Apply creates or updates a child. body is anything that encodes to a JSON object, and holds
+// all the fields that the controller owns. The shim fills in apiVersion, kind, the link to the
+// parent and, unless body has one, metadata.namespace. For Sync and Finalize.
+func (d *Decision) Apply(relation, name string, body any) error {
+	encoded, err := withName(body, name)
+	if err != nil {
+		return d.fail(fmt.Errorf("apply %s %q: %w", relation, name, err))
+	}
+	d.out.Applies = append(d.out.Applies, &pb.Apply{Relation: relation, Json: string(encoded)})
+	return nil
+}
+
+func withName(body any, name string) ([]byte, error) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	var object, metadata map[string]json.RawMessage
+	if err := json.Unmarshal(encoded, &object); err != nil {
+		return nil, fmt.Errorf("the body is no JSON object: %w", err)
+	}
+	if raw, ok := object["metadata"]; ok {
+		if err := json.Unmarshal(raw, &metadata); err != nil {
+			return nil, fmt.Errorf("metadata is no JSON object: %w", err)
+		}
+	}
+	if object == nil {
+		object = map[string]json.RawMessage{}
+	}
+	if metadata == nil {
+		metadata = map[string]json.RawMessage{}
+	}
+	if metadata["name"], err = json.Marshal(name); err != nil {
+		return nil, err
+	}
+	if object["metadata"], err = json.Marshal(metadata); err != nil {
+		return nil, err
+	}
+	return json.Marshal(object)
+}
+
+// DeleteOption shapes a deletion.
+type DeleteOption struct{ set func(*pb.Deletion) }
+
+// Wave orders deletions: a wave starts when all lower ones are gone. The default is 0.
+func Wave(n int32) DeleteOption {
+	return DeleteOption{func(d *pb.Deletion) { d.Wave = n }}
+}
+
+// After gives a grace period, counted from when the wave starts. It outlives restarts, and a
+// later decision that leaves the child out cancels it.
+func After(delay time.Duration) DeleteOption {
+	return DeleteOption{func(d *pb.Deletion) { d.Delay = optionalDuration(delay) }}
+}
+
+// WaitForDependents counts a child as gone only when its own dependents are.
+func WaitForDependents() DeleteOption {
+	return DeleteOption{func(d *pb.Deletion) { d.WaitForDependents = true }}
+}
+
+// Delete asks for children from Request.Related to be deleted. For Prune and Finalize.
+func (d *Decision) Delete(children []*Object, options ...DeleteOption) {
+	for _, child := range children {
+		deletion := &pb.Deletion{Relation: child.relation, Namespace: child.Namespace, Name: child.Name}
+		for _, option := range options {
+			option.set(deletion)
+		}
+		d.out.Deletions = append(d.out.Deletions, deletion)
+	}
+}
+
+// Release removes all the controller's finalizers once this decision's deletions are complete.
+// For Finalize.
+func (d *Decision) Release() {
+	for _, f := range d.finalizers {
+		d.RemoveFinalizer(f.Name)
+	}
+}
+
+// AddFinalizer adds a declared finalizer before anything else is written. For Sync.
+func (d *Decision) AddFinalizer(name string) {
+	patch := d.finalizerPatch()
+	patch.Add = append(patch.Add, name)
+}
+
+// RemoveFinalizer removes one declared finalizer after everything else. For Sync and Finalize.
+func (d *Decision) RemoveFinalizer(name string) {
+	patch := d.finalizerPatch()
+	patch.Remove = append(patch.Remove, name)
+}
+
+func (d *Decision) finalizerPatch() *pb.FinalizerPatch {
+	if d.out.Finalizers == nil {
+		d.out.Finalizers = &pb.FinalizerPatch{}
+	}
+	return d.out.Finalizers
+}
+
+// PatchParent sets the JSON merge patch of the parent's labels, annotations or spec. A later
+// call replaces an earlier one. For Sync and Finalize.
+func (d *Decision) PatchParent(patch any) error {
+	return d.encode(&d.out.ParentPatchJson, "parent patch", patch)
+}
+
+// SetStatus sets all the status fields that the controller owns: one that it set before and
+// leaves out now is removed. For Sync and Finalize.
+func (d *Decision) SetStatus(status any) error {
+	return d.encode(&d.out.StatusJson, "status", status)
+}
+
+// Condition is an entry of status.conditions.
+type Condition struct {
+	Type string
+	// Status is "True", "False" or "Unknown".
+	Status  string
+	Reason  string
+	Message string
+}
+
+// SetCondition merges a condition into the status by its type. For Sync and Finalize.
+func (d *Decision) SetCondition(c Condition) {
+	d.out.Conditions = append(d.out.Conditions, &pb.Condition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: validText(c.Message)})
+}
+
+// Event records a Normal Event on the parent. reason is one CamelCase word.
+func (d *Decision) Event(reason, message string) {
+	d.out.Events = append(d.out.Events, &pb.Event{Reason: reason, Message: validText(message)})
+}
+
+// Warn records a Warning Event on the parent.
+func (d *Decision) Warn(reason, message string) {
+	d.out.Events = append(d.out.Events, &pb.Event{Reason: reason, Message: validText(message), Warning: true})
+}
+
+// RequeueAfter asks for this phase again after delay, even when nothing changed.
+func (d *Decision) RequeueAfter(delay time.Duration) { d.out.RequeueAfter = durationpb.New(delay) }
+
+// Retry has the decision carried out, and the phase asked again with backoff.
+func (d *Decision) Retry() { d.out.Retry = true }
+
+// SetReason gives one line on why, for whoever debugs this decision or waits for its deletion.
+func (d *Decision) SetReason(reason string) { d.out.Reason = validText(reason) }
+
+func (d *Decision) encode(field *string, what string, value any) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return d.fail(fmt.Errorf("encode %s: %w", what, err))
+	}
+	*field = string(encoded)
+	return nil
+}
+
+func (d *Decision) fail(err error) error {
+	if d.broken == nil {
+		d.broken = err
+	}
+	return err
+}
