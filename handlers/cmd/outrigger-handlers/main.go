@@ -1,0 +1,128 @@
+// Command outrigger-handlers serves the handlers that come with Outrigger.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/outrigger-dev/outrigger/handlers/internal/k8ssandra"
+	"github.com/outrigger-dev/outrigger/handlers/internal/playlist"
+	"github.com/outrigger-dev/outrigger/handlers/internal/pvccleanup"
+	"github.com/outrigger-dev/outrigger/server"
+)
+
+const program = "outrigger-handlers"
+
+type config struct {
+	server server.Options
+	names  []string
+
+	playlistPreviousFinalizers string
+}
+
+type bundledHandler struct {
+	name, summary string
+	controllers   func(*config) []server.Controller
+}
+
+var bundled = []bundledHandler{
+	{"pvc-cleanup", "deletes the PVCs of a scaled-down or deleted MysqlCluster after a grace period", func(*config) []server.Controller {
+		return []server.Controller{pvccleanup.Controller()}
+	}},
+	{"playlist", "finalizes Playlists, also those stored with an earlier finalizer name", func(c *config) []server.Controller {
+		isSeparator := func(r rune) bool { return r == ',' || r == ' ' }
+		return []server.Controller{playlist.Controller(strings.FieldsFunc(c.playlistPreviousFinalizers, isSeparator))}
+	}},
+	{"k8ssandra", "deletes a Stargate or Reaper as soon as it leaves a K8ssandraCluster's spec", func(*config) []server.Controller {
+		return []server.Controller{k8ssandra.Controller()}
+	}},
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, stdout io.Writer) error {
+	var c config
+	flags := c.flags()
+	switch err := c.parse(flags, args); {
+	case errors.Is(err, flag.ErrHelp):
+		return printUsage(stdout, flags)
+	case err != nil:
+		return fmt.Errorf("%w; see --help", err)
+	}
+	controllers, err := c.controllers()
+	if err != nil {
+		return err
+	}
+	return server.Serve(ctx, c.server, controllers...)
+}
+
+func (c *config) flags() *flag.FlagSet {
+	flags := flag.NewFlagSet(program, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	c.server.AddFlags(flags)
+	flags.StringVar(&c.playlistPreviousFinalizers, "playlist-previous-finalizers", playlist.LegacyFinalizer,
+		"comma-separated finalizer `names` that playlist takes over")
+	return flags
+}
+
+// parse lets flags and names mix, where flag.Parse alone stops at the first name.
+func (c *config) parse(flags *flag.FlagSet, args []string) error {
+	for {
+		if err := flags.Parse(args); err != nil || flags.NArg() == 0 {
+			return err
+		}
+		if !slices.Contains(c.names, flags.Arg(0)) {
+			c.names = append(c.names, flags.Arg(0))
+		}
+		args = flags.Args()[1:]
+	}
+}
+
+func (c *config) controllers() ([]server.Controller, error) {
+	var known []string
+	for _, h := range bundled {
+		known = append(known, h.name)
+	}
+	// Handlers delete things, so none runs unless it was asked for.
+	if len(c.names) == 0 {
+		return nil, fmt.Errorf("nothing to serve: name at least one of %s, or give --rules FILE", strings.Join(known, ", "))
+	}
+	var controllers []server.Controller
+	for _, name := range c.names {
+		at := slices.Index(known, name)
+		if at < 0 {
+			return nil, fmt.Errorf("there is no handler %q: choose from %s", name, strings.Join(known, ", "))
+		}
+		controllers = append(controllers, bundled[at].controllers(c)...)
+	}
+	return controllers, nil
+}
+
+func printUsage(stdout io.Writer, flags *flag.FlagSet) error {
+	var text strings.Builder
+	fmt.Fprintf(&text, "Usage: %s [flags] [handler...]\n\nServes the named handlers, and the rules of --rules, to `outrigger run`.\n\nHandlers:\n", program)
+	for _, h := range bundled {
+		fmt.Fprintf(&text, "  %-12s %s\n", h.name, h.summary)
+	}
+	fmt.Fprintf(&text, "\nExample:\n  %s --listen unix:///tmp/handler.sock mysql pvc-cleanup\n\nFlags:\n", program)
+	flags.SetOutput(&text)
+	flags.PrintDefaults()
+	_, err := io.WriteString(stdout, strings.ReplaceAll(text.String(), "\n  -", "\n  --"))
+	return err
+}
