@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/outrigger-dev/outrigger/handlers/internal/k8ssandra"
+	"github.com/outrigger-dev/outrigger/handlers/internal/mysql"
 	"github.com/outrigger-dev/outrigger/handlers/internal/playlist"
 	"github.com/outrigger-dev/outrigger/handlers/internal/pvccleanup"
 	"github.com/outrigger-dev/outrigger/server"
@@ -25,6 +26,7 @@ type config struct {
 	server server.Options
 	names  []string
 
+	mysqlAdminNamespace        string
 	playlistPreviousFinalizers string
 }
 
@@ -34,6 +36,9 @@ type bundledHandler struct {
 }
 
 var bundled = []bundledHandler{
+	{"mysql", "manages SQL accounts and databases for MySQLUser and MySQLDB objects", func(c *config) []server.Controller {
+		return mysql.Controllers(c.mysqlAdminNamespace)
+	}},
 	{"pvc-cleanup", "deletes the PVCs of a scaled-down or deleted MysqlCluster after a grace period", func(*config) []server.Controller {
 		return []server.Controller{pvccleanup.Controller()}
 	}},
@@ -76,6 +81,8 @@ func (c *config) flags() *flag.FlagSet {
 	flags := flag.NewFlagSet(program, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	c.server.AddFlags(flags)
+	flags.StringVar(&c.mysqlAdminNamespace, "mysql-admin-secret-namespace", "",
+		"`namespace` of the admin Secrets of type k8s (default: that of each MySQL)")
 	flags.StringVar(&c.playlistPreviousFinalizers, "playlist-previous-finalizers", playlist.LegacyFinalizer,
 		"comma-separated finalizer `names` that playlist takes over")
 	return flags
