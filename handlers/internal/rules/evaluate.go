@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
@@ -88,11 +90,17 @@ func (e *expression) evaluate(ctx context.Context, v variables) (ref.Val, error)
 	}
 	// CEL's messages quote values. A key that the rule itself spells out is safe to show.
 	key, missing := strings.CutPrefix(err.Error(), "no such key: ")
-	spelt := missing && strings.Contains(e.source, key)
-	if e.seesSecrets && !spelt {
+	if spelt := missing && slices.Contains(words(e.source), key); e.seesSecrets && !spelt {
 		return nil, e.failure("it failed, and CEL's message is withheld because it may quote a Secret")
 	}
 	return nil, e.failure("%.200s", printable(err.Error()))
+}
+
+// words returns an expression's names, and its quoted texts.
+func words(source string) []string {
+	return slices.Concat(
+		strings.FieldsFunc(source, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' }),
+		strings.FieldsFunc(source, func(r rune) bool { return r == '\'' || r == '"' }))
 }
 
 func (e *expression) failure(format string, args ...any) error {

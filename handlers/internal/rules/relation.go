@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -28,11 +29,25 @@ type relationFields struct {
 }
 
 var (
-	validName = matching(`^[a-z][a-zA-Z0-9]*$`, "a relation's name is letters and digits, and starts with a small letter")
-	validPath = matching(`^[^.\[\]\s*$]+(\[\*\])*(\.[^.\[\]\s*]+(\[\*\])*)*$`, "write a dotted path, with [*] for each list, as in spec.volumes[*].secret.secretName")
+	validName = matching(`^[a-z][a-zA-Z0-9]{0,62}$`, "a relation's name is up to 63 letters and digits, and starts with a small letter")
+	pathShape = matching(`^[^.\[\]\s*"'{}\\$][^.\[\]\s*"'{}\\]*(\[\*\])*(\.[^.\[\]\s*"'{}\\]+(\[\*\])*)*$`,
+		"write a dotted path, with [*] for each list, as in spec.volumes[*].secret.secretName")
 	// reservedNames could not follow "related." in CEL, or stand under shutdown.patch.
 	reservedNames = []string{parentVariable, "in", "true", "false", "null"}
 )
+
+// The shim refuses a declaration beyond these.
+const (
+	maxRelations = 100
+	maxPathSteps = 32
+)
+
+func validPath(path string) []string {
+	if 1+strings.Count(path, ".")+strings.Count(path, "[*]") > maxPathSteps {
+		return []string{fmt.Sprintf("a path may have at most %d steps", maxPathSteps)}
+	}
+	return pathShape(path)
+}
 
 func (r *rule) readRelations(section *value, role server.Role) (read []relationFields) {
 	optional := []string{"selector", "metadataOnly", "ifInstalled"}
@@ -46,6 +61,8 @@ func (r *rule) readRelations(section *value, role server.Role) (read []relationF
 			entry.failAt(entry.line, "the name is reserved")
 		} else if slices.Contains(relationNames(&r.declared), entry.key) {
 			entry.failAt(entry.line, "the rule already has a relation of this name")
+		} else if len(r.declared.Relations) == maxRelations {
+			entry.failAt(entry.line, "a rule may have at most %d relations", maxRelations)
 		}
 		fields := entry.fields([]string{"apiVersion", "kind", "link"}, optional...)
 		declared := server.Relation{
@@ -118,7 +135,8 @@ func (r *rule) readLink(link *value, role server.Role) server.Link {
 	case "label":
 		return server.LabelLink{Key: kind.checked(validation.IsQualifiedName), NamespaceKey: fields["namespaceLabel"].checked(validation.IsQualifiedName)}
 	case "field":
-		return server.FieldLink{Paths: readPaths(kind), NamespacePath: fields["namespaceField"].checked(validPath)}
+		paths := readPaths(kind)
+		return server.FieldLink{Paths: paths, NamespacePath: readNamespacePath(fields["namespaceField"], paths)}
 	case "namedBy":
 		return r.readNamedBy(fields)
 	default:
@@ -127,11 +145,12 @@ func (r *rule) readLink(link *value, role server.Role) server.Link {
 }
 
 func (r *rule) readNamedBy(fields map[string]*value) server.Link {
+	paths := readPaths(fields["namedBy"])
 	link := server.NamedByLink{
-		Paths:         readPaths(fields["namedBy"]),
+		Paths:         paths,
 		Relation:      fields["relation"].text(),
 		Namespace:     fields["namespace"].checked(validation.IsDNS1123Label),
-		NamespacePath: fields["namespaceField"].checked(validPath),
+		NamespacePath: readNamespacePath(fields["namespaceField"], paths),
 	}
 	if link.Namespace != "" && link.NamespacePath != "" {
 		fields["namespaceField"].fail("does not go with namespace")
@@ -165,6 +184,18 @@ func readPaths(v *value) (paths []string) {
 		paths = append(paths, item.checked(validPath))
 	}
 	return paths
+}
+
+// readNamespacePath allows a list on the path only where it pairs a namespace with each name.
+func readNamespacePath(v *value, namePaths []string) string {
+	path := v.checked(validPath)
+	list := path[:strings.LastIndex(path, "]")+1]
+	for _, namePath := range namePaths {
+		if !strings.HasPrefix(namePath, list) {
+			v.fail("%q goes through a list that %q does not", path, namePath)
+		}
+	}
+	return path
 }
 
 // requireMetadata refuses paths that could never match, because the objects come without a body.

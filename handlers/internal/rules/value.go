@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -125,13 +126,16 @@ func (v *value) flag() (set bool) {
 	return set
 }
 
-func (v *value) int32() (n int32) {
-	if v.is("a whole number", "!!int") {
-		if err := v.node.Decode(&n); err != nil {
-			v.fail("must lie between %d and %d", math.MinInt32, math.MaxInt32)
-		}
+// int32 reads decimal digits. To the YAML parser 010 is eight, and 09 a float.
+func (v *value) int32() int32 {
+	if !v.is("a whole number", "!!int", "!!float") {
+		return 0
 	}
-	return n
+	n, err := strconv.ParseInt(v.node.Value, 10, 32)
+	if err != nil {
+		v.fail("must be a whole number from %d to %d, not %.60q", math.MinInt32, math.MaxInt32, v.node.Value)
+	}
+	return int32(n)
 }
 
 // plain returns the value as encoding/json takes it.

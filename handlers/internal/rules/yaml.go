@@ -24,10 +24,11 @@ const (
 var (
 	// lineBreaks leaves one kind of break, so that lines are counted as the YAML parser counts
 	// them. Files that were joined with cat have a byte-order mark in the middle.
-	lineBreaks  = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n", "\uFEFF", "")
+	lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n", "\uFEFF", "")
+	// The parser refuses this directive, although it reads YAML 1.2's scalars.
+	directive   = regexp.MustCompile(`(?m)^%YAML[ \t]+1\.2`)
 	errorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
-	customTag   = regexp.MustCompile(`^(&\S+\s+)?!`)
-	builtInTag  = regexp.MustCompile(`^(&\S+\s+)?!!(str|int|float|bool|null|map|seq|merge)(\s|$)`)
+	builtInTag  = regexp.MustCompile(`^!!(str|int|float|bool|null|map|seq|merge)(\s|$)`)
 )
 
 // documents returns the documents that are not empty, up to the first syntax error.
@@ -37,7 +38,8 @@ func (f *file) documents(content []byte) []*value {
 		f.report(1, "the file is neither UTF-8 nor UTF-16")
 		return nil
 	}
-	f.lines = strings.Split(lineBreaks.Replace(string(decoded)), "\n")
+	text := directive.ReplaceAllString(lineBreaks.Replace(string(decoded)), "%YAML 1.1")
+	f.lines = strings.Split(strings.TrimRight(text, "\n"), "\n")
 	nodes, err := parseYAML(f.lines)
 	if err != nil {
 		f.reportSyntax(err)
@@ -110,7 +112,7 @@ func (f *file) expand(node *yaml.Node, path string, line, depth int) *value {
 		}
 	default:
 		// YAML would drop the "!" of "! has(x)" without a word, and so turn the condition round.
-		if source := f.from(node.Line, node.Column); customTag.MatchString(source) && !builtInTag.MatchString(source) {
+		if source := f.afterAnchor(node); strings.HasPrefix(source, "!") && !builtInTag.MatchString(source) {
 			v.fail(`YAML reads a leading "!" as a tag: put the value in quotes`)
 		}
 	}
@@ -162,6 +164,19 @@ func (f *file) mergedMembers(into *value, source *yaml.Node, depth int) (members
 		members = append(members, f.expand(source, into.path, source.Line, depth+1).entries()...)
 	}
 	return members
+}
+
+// afterAnchor returns the line on which a node's tag or value starts, from there on.
+func (f *file) afterAnchor(node *yaml.Node) string {
+	source := f.from(node.Line, node.Column)
+	if node.Anchor == "" {
+		return source
+	}
+	source = strings.TrimSpace(strings.TrimPrefix(source, "&"+node.Anchor))
+	for next := node.Line; next < len(f.lines) && (source == "" || source[0] == '#'); next++ {
+		source = strings.TrimSpace(f.lines[next])
+	}
+	return source
 }
 
 // from returns the rest of a line. Lines and columns count from 1.
