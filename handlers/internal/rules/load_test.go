@@ -153,6 +153,9 @@ func TestProblemsAreReportedWithTheirLine(t *testing.T) {
 		{"negation below an anchor", withMaps + "    prune: &a # why\n      ! has(parent.spec.a)", `10: children.maps.prune: YAML reads a leading "!" as a tag`},
 
 		{"tab", withMaps + "\tprune: true\n", "10: not valid YAML: found character that cannot start any token; indent with plain spaces"},
+		{"no-break space", strings.Replace(head, "name: test", "name:\u00a0test", 1), "2: not valid YAML: could not find expected ':'; this line or the one before has a no-break"},
+		{"Markdown", "```yaml\n" + head + "```", "1: not valid YAML: found character that cannot start any token; remove the Markdown fence"},
+		{"quoted number", withMaps + "    prune: true\n    wave: '1'", `11: children.maps.wave: must be a whole number, not the quoted text "1"`},
 		{"indent", withMaps + "    prune: true\n   wave: 1\n    delay: 1s", "11: not valid YAML"},
 		{"colon in CEL", withMaps + "    prune: parent.spec.a ? true : false\n    wave: 1", "10: not valid YAML: mapping values are not allowed in this context; an expression is safest"},
 		{"unknown anchor", withMaps + "    prune: *never\n    wave: 1", "10: not valid YAML: unknown anchor 'never'"},
@@ -267,4 +270,12 @@ func FuzzParse(f *testing.F) {
 			t.Fatal(err)
 		}
 	})
+}
+
+func TestTheManualsFirstRuleLoads(t *testing.T) {
+	_, rest, _ := strings.Cut(read(t, "../../../docs/handlers/rules.md"), "```yaml\n")
+	rule, _, _ := strings.Cut(rest, "```")
+	if c := mustParse(t, rule)[0]; c.Prune == nil || c.Finalize == nil {
+		t.Errorf("got %+v", c)
+	}
 }

@@ -47,6 +47,8 @@ func (v *value) is(want string, tags ...string) bool {
 		return true
 	case v.node.ShortTag() == "!!null":
 		v.fail("is empty: it must be %s", want)
+	case v.node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
+		v.fail("must be %s, not the quoted text %.60q", want, v.node.Value)
 	case v.node.Kind == yaml.ScalarNode:
 		v.fail("must be %s, not %.60q", want, v.node.Value)
 	default:

@@ -83,6 +83,10 @@ func (f *file) reportSyntax(err error) {
 	text := "not valid YAML: " + errorPrefix.ReplaceAllString(err.Error(), "")
 	line := f.lines[at]
 	switch indent := line[:len(line)-len(strings.TrimLeftFunc(line, unicode.IsSpace))]; {
+	case strings.ContainsFunc(line+f.lines[max(at-1, 0)], func(r rune) bool { return r > unicode.MaxASCII && unicode.IsSpace(r) }):
+		text += "; this line or the one before has a no-break or other special space: replace it with a plain one"
+	case strings.HasPrefix(line, "```"):
+		text += "; remove the Markdown fence"
 	case strings.Trim(indent, " ") != "":
 		text += "; indent with plain spaces"
 	case strings.ContainsAny(line, "!?&|'\""):
