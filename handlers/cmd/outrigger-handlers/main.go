@@ -17,14 +17,16 @@ import (
 	"github.com/outrigger-dev/outrigger/handlers/internal/mysql"
 	"github.com/outrigger-dev/outrigger/handlers/internal/playlist"
 	"github.com/outrigger-dev/outrigger/handlers/internal/pvccleanup"
+	"github.com/outrigger-dev/outrigger/handlers/internal/rules"
 	"github.com/outrigger-dev/outrigger/server"
 )
 
 const program = "outrigger-handlers"
 
 type config struct {
-	server server.Options
-	names  []string
+	server     server.Options
+	names      []string
+	rulesFiles []string
 
 	mysqlAdminNamespace        string
 	playlistPreviousFinalizers string
@@ -81,6 +83,10 @@ func (c *config) flags() *flag.FlagSet {
 	flags := flag.NewFlagSet(program, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	c.server.AddFlags(flags)
+	flags.Func("rules", "serve the controllers that this YAML `file` declares; repeatable", func(path string) error {
+		c.rulesFiles = append(c.rulesFiles, path)
+		return nil
+	})
 	flags.StringVar(&c.mysqlAdminNamespace, "mysql-admin-secret-namespace", "",
 		"`namespace` of the admin Secrets of type k8s (default: that of each MySQL)")
 	flags.StringVar(&c.playlistPreviousFinalizers, "playlist-previous-finalizers", playlist.LegacyFinalizer,
@@ -107,7 +113,7 @@ func (c *config) controllers() ([]server.Controller, error) {
 		known = append(known, h.name)
 	}
 	// Handlers delete things, so none runs unless it was asked for.
-	if len(c.names) == 0 {
+	if len(c.names) == 0 && len(c.rulesFiles) == 0 {
 		return nil, fmt.Errorf("nothing to serve: name at least one of %s, or give --rules FILE", strings.Join(known, ", "))
 	}
 	var controllers []server.Controller
@@ -117,6 +123,13 @@ func (c *config) controllers() ([]server.Controller, error) {
 			return nil, fmt.Errorf("there is no handler %q: choose from %s", name, strings.Join(known, ", "))
 		}
 		controllers = append(controllers, bundled[at].controllers(c)...)
+	}
+	for _, path := range c.rulesFiles {
+		declared, err := rules.Load(path)
+		if err != nil {
+			return nil, err
+		}
+		controllers = append(controllers, declared...)
 	}
 	return controllers, nil
 }
