@@ -28,7 +28,7 @@ func (d *Decision) Apply(relation, name string, body any) error {
 	if err != nil {
 		return d.fail(fmt.Errorf("apply %s %q: %w", relation, name, err))
 	}
-	d.out.Applies = append(d.out.Applies, &pb.Apply{Relation: relation, Json: string(encoded)})
+	d.out.Applies = append(d.out.Applies, &pb.Apply{Relation: relation, Json: validText(string(encoded))})
 	return nil
 }
 
@@ -141,17 +141,19 @@ type Condition struct {
 
 // SetCondition merges a condition into the status by its type. For Sync and Finalize.
 func (d *Decision) SetCondition(c Condition) {
-	d.out.Conditions = append(d.out.Conditions, &pb.Condition{Type: c.Type, Status: c.Status, Reason: c.Reason, Message: validText(c.Message)})
+	d.out.Conditions = append(d.out.Conditions, &pb.Condition{
+		Type: validText(c.Type), Status: validText(c.Status), Reason: validText(c.Reason), Message: validText(c.Message),
+	})
 }
 
 // Event records a Normal Event on the parent. reason is one CamelCase word.
 func (d *Decision) Event(reason, message string) {
-	d.out.Events = append(d.out.Events, &pb.Event{Reason: reason, Message: validText(message)})
+	d.out.Events = append(d.out.Events, &pb.Event{Reason: validText(reason), Message: validText(message)})
 }
 
 // Warn records a Warning Event on the parent.
 func (d *Decision) Warn(reason, message string) {
-	d.out.Events = append(d.out.Events, &pb.Event{Reason: reason, Message: validText(message), Warning: true})
+	d.out.Events = append(d.out.Events, &pb.Event{Reason: validText(reason), Message: validText(message), Warning: true})
 }
 
 // RequeueAfter asks for this phase again after delay, even when nothing changed.
@@ -168,7 +170,7 @@ func (d *Decision) encode(field *string, what string, value any) error {
 	if err != nil {
 		return d.fail(fmt.Errorf("encode %s: %w", what, err))
 	}
-	*field = string(encoded)
+	*field = validText(string(encoded))
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"unicode/utf8"
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
 	"google.golang.org/grpc"
@@ -19,8 +20,13 @@ import (
 )
 
 // Permanent marks an error that no retry will mend. The shim goes straight to its longest
-// backoff; an edit of the parent still brings it back at once.
-func Permanent(err error) error { return permanentError{err} }
+// backoff; an edit of the parent still brings it back at once. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
 
 type permanentError struct{ error }
 
@@ -122,4 +128,10 @@ func statusOf(err error) error {
 }
 
 // validText keeps a message encodable: protobuf refuses strings that are not UTF-8.
-func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+// One such string would end the stream for every parent.
+func validText(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strings.ToValidUTF8(s, "\uFFFD")
+}

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -46,9 +47,9 @@ func parse(text string) (address, error) {
 		}
 		return address{"unix", path, true}, nil
 	}
-	where := text
+	where, resolver := text, ""
 	if IsDNS(text) {
-		_, where, _ = strings.Cut(strings.TrimPrefix(text, "dns://"), "/")
+		resolver, where, _ = strings.Cut(strings.TrimPrefix(text, "dns://"), "/")
 	} else if strings.Contains(text, "://") {
 		return bad("has an unknown scheme")
 	}
@@ -57,7 +58,8 @@ func parse(text string) (address, error) {
 		return bad("has no valid port")
 	}
 	ip, err := netip.ParseAddr(host)
-	return address{"tcp", where, host == "localhost" || err == nil && ip.IsLoopback()}, nil
+	// Another name server could give any address for localhost.
+	return address{"tcp", where, host == "localhost" && resolver == "" || err == nil && ip.IsLoopback()}, nil
 }
 
 // IsDNS reports whether the address may stand for several replicas.
@@ -115,7 +117,11 @@ func Dial(text string, security Security, extra ...grpc.DialOption) (*grpc.Clien
 	}
 	switch {
 	case addr.network == "unix":
-		options = append(options, grpc.WithAuthority("localhost"))
+		// gRPC would read the path as a URL, in which %, ? and # are special.
+		text = "passthrough:///localhost"
+		options = append(options, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", addr.where)
+		}))
 	case !IsDNS(text):
 		text = "passthrough:///" + text
 	}
