@@ -147,7 +147,11 @@ func (s *session) scan(ctx context.Context, query string, args []any, into ...an
 }
 
 func (s *session) execWithPassword(ctx context.Context, statement, password, options string) error {
-	err := s.exec(ctx, statement+" IDENTIFIED BY "+quoteText(password)+options)
+	return withhold(s.exec(ctx, statement+" IDENTIFIED BY "+quoteText(password)+options), password)
+}
+
+// withhold also distrusts a syntax error, which may quote any part of the statement.
+func withhold(err error, password string) error {
 	var refusal *driver.MySQLError
 	if errors.As(err, &refusal) && (refusal.Number == errSyntax || strings.Contains(refusal.Message, password)) {
 		refusal.Message = "the server's message is withheld, as it may quote the password"
