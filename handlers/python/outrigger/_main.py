@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -28,10 +29,15 @@ def main(*controllers: Controller, args: Sequence[str] | None = None) -> None:
     flags = parser.parse_args(args)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     security = Security(flags.tls_cert, flags.tls_key, flags.tls_ca, flags.plaintext)
+    problem = ""
     try:
         drained = asyncio.run(_serve(Handler(controllers), flags.listen, security))
     except ValueError as error:
-        sys.exit(f"{parser.prog}: {error}")
+        problem = f"{parser.prog}: {error}"
+    # Free the server now, with no traceback holding it: grpcio 1.51 can hang when that is left to Python's exit.
+    gc.collect()
+    if problem:
+        sys.exit(problem)
     if not drained:
         log.warning("exiting with calls still running after %g s", DRAIN_SECONDS)
         sys.stdout.flush()
