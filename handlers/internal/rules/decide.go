@@ -30,7 +30,7 @@ func allOrNothing(decide server.Func) server.Func {
 	return func(ctx context.Context, request *server.Request, d *server.Decision) error {
 		if err := decide(ctx, request, d); err != nil {
 			if ctx.Err() != nil {
-				return ctx.Err()
+				return fmt.Errorf("%w: %w", ctx.Err(), err)
 			}
 			message := "nothing is deleted or released: " + err.Error()
 			d.Warn("RuleFailed", message)

@@ -150,6 +150,11 @@ func TestExpressions(t *testing.T) {
 	}
 }
 
+func TestTheCostOfAFilterIsLinear(t *testing.T) {
+	request := servertest.Request{Parent: widget("spec: {list: [" + strings.Repeat("1,", 6000) + "1]}"), Related: related{"maps": named("a")}}
+	expect(t, "filter", decide(t, servertest.Prune, withMaps+"    prune: size(parent.spec.list.filter(n, n > 0)) > 0", request), "delete a")
+}
+
 func TestDelayFrom(t *testing.T) {
 	rule := withMaps + "    prune: true\n    delayFrom: "
 	ask := func(expression, spec string) string {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/operators"
-	"github.com/google/cel-go/common/overloads"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
@@ -66,7 +65,10 @@ type dynamicCosts struct{}
 func (dynamicCosts) CallCost(function, overload string, args []ref.Val, result ref.Val) *uint64 {
 	var cost uint64
 	switch {
-	case function == operators.Add && (overload == "" || overload == overloads.AddList):
+	case function == operators.Add && args[1].Type() == types.ListType:
+		// map and filter append to their result in place.
+		cost = 1 + length(args[1])/10
+	case function == operators.Add && overload == "":
 		cost = 1 + length(result)/10
 	case function == operators.In && overload == "" && args[1].Type() == types.ListType:
 		cost = 1 + length(args[1])

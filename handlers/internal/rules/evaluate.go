@@ -78,8 +78,8 @@ func decode(object *server.Object) (map[string]any, error) {
 }
 
 func (e *expression) evaluate(ctx context.Context, v variables) (ref.Val, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	if ctx.Err() != nil {
+		return nil, e.failure("no time was left for it")
 	}
 	result, _, err := e.program.ContextEval(ctx, map[string]any(v))
 	if err == nil {
