@@ -1,0 +1,46 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// kubeFlags find the cluster as kubectl does: --kubeconfig, $KUBECONFIG, ~/.kube/config, and last
+// the Pod's ServiceAccount.
+type kubeFlags struct{ kubeconfig, context string }
+
+func (f *kubeFlags) addTo(command *cobra.Command) {
+	command.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file`; by default as kubectl, or the Pod's ServiceAccount")
+	command.Flags().StringVar(&f.context, "context", "", "context of the kubeconfig to use")
+}
+
+func (f *kubeFlags) loader() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+}
+
+func (f *kubeFlags) config() (*rest.Config, error) {
+	config, err := f.loader().ClientConfig()
+	switch {
+	case clientcmd.IsEmptyConfig(err) && f.kubeconfig != "":
+		return nil, fmt.Errorf("kubeconfig %s names no cluster: set its current-context, or pass --context", f.kubeconfig)
+	case clientcmd.IsEmptyConfig(err):
+		return nil, errors.New("no kubeconfig was found, and this is no Pod: pass --kubeconfig")
+	case err != nil:
+		return nil, fmt.Errorf("cannot load the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// namespace is the context's, or the Pod's, or else "default".
+func (f *kubeFlags) namespace() string {
+	if namespace, _, err := f.loader().Namespace(); err == nil && namespace != "" {
+		return namespace
+	}
+	return "default"
+}

@@ -1,0 +1,98 @@
+// Package inspect serves InspectService, and keeps the history of passes.
+package inspect
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+const (
+	// A pass may take this share of the history before it is cut down to its outline.
+	largestShare = 4
+	// A watcher may fall this far behind, in passes and in bytes, before it misses some.
+	watchBacklog      = 256
+	watchBacklogBytes = 8 << 20
+)
+
+// History keeps the latest passes within a budget of bytes, and hands each to those who watch.
+type History struct {
+	limit int
+
+	mu       sync.Mutex
+	kept     []sized
+	bytes    int
+	watchers map[*watcher]struct{}
+}
+
+type sized struct {
+	*model.Record
+	bytes int
+}
+
+type watcher struct {
+	wants   func(*model.Record) bool
+	backlog chan sized
+	bytes   atomic.Int64
+	missed  atomic.Uint64
+}
+
+// NewHistory keeps about limit bytes.
+func NewHistory(limit int) *History {
+	return &History{limit: limit, watchers: map[*watcher]struct{}{}}
+}
+
+// Add never blocks. The record must not change afterwards.
+func (h *History) Add(record *model.Record) {
+	whole := sized{record, record.Size()}
+	kept := whole
+	if whole.bytes > h.limit/largestShare && h.limit > 0 {
+		short := record.Truncate()
+		kept = sized{short, short.Size()}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.kept = append(h.kept, kept)
+	for h.bytes += kept.bytes; h.bytes > h.limit; h.kept = h.kept[1:] {
+		h.bytes -= h.kept[0].bytes
+		h.kept[0] = sized{}
+	}
+	for w := range h.watchers {
+		if !w.wants(record) {
+			continue
+		}
+		if len(w.backlog) == cap(w.backlog) || w.bytes.Load() > watchBacklogBytes {
+			w.missed.Add(1)
+			continue
+		}
+		w.bytes.Add(int64(whole.bytes))
+		w.backlog <- whole
+	}
+}
+
+// last returns up to limit matching passes, oldest first.
+func (h *History) last(limit int, wants func(*model.Record) bool) (records []*model.Record) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := len(h.kept) - 1; i >= 0 && len(records) < limit; i-- {
+		if wants(h.kept[i].Record) {
+			records = append(records, h.kept[i].Record)
+		}
+	}
+	slices.Reverse(records)
+	return records
+}
+
+func (h *History) watch(wants func(*model.Record) bool) (w *watcher, stop func()) {
+	w = &watcher{wants: wants, backlog: make(chan sized, watchBacklog)}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.watchers[w] = struct{}{}
+	return w, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.watchers, w)
+	}
+}

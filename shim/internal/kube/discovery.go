@@ -1,0 +1,102 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// MissingKindError says that the cluster does not serve a kind at the declared version.
+type MissingKindError struct {
+	APIVersion, Kind string
+	// ServedAs is another version of the kind. While there is one, its objects exist.
+	ServedAs string
+	reply    string
+}
+
+func (e *MissingKindError) Error() string {
+	if e.ServedAs != "" {
+		return fmt.Sprintf("%s is served as %s and not as %s (%s)", e.Kind, e.ServedAs, e.APIVersion, e.reply)
+	}
+	return fmt.Sprintf("the cluster has no kind %s in %s (%s)", e.Kind, e.APIVersion, e.reply)
+}
+
+// Discover asks the API server about one kind.
+func (c *Client) Discover(ctx context.Context, apiVersion, kind string) (*model.Kind, error) {
+	found, reply, err := c.find(ctx, apiVersion, kind)
+	if found != nil || err != nil {
+		return found, err
+	}
+	missing := &MissingKindError{APIVersion: apiVersion, Kind: kind, reply: reply}
+	group := model.Group(apiVersion)
+	if group == "" {
+		return nil, missing
+	}
+	body, _, err := c.Do(ctx, Request{Path: "/apis/" + group})
+	if err != nil && Code(err) != http.StatusNotFound {
+		return nil, fmt.Errorf("discover %s: %w", group, err)
+	}
+	for _, version := range gjson.Get(body, "versions.#.groupVersion").Array() {
+		switch found, _, err := c.find(ctx, version.Str, kind); {
+		case err != nil:
+			return nil, err
+		case found != nil && version.Str == apiVersion:
+			return found, nil
+		case found != nil:
+			missing.ServedAs = version.Str
+		}
+	}
+	return nil, missing
+}
+
+// find returns the kind, or else what the server said about its absence.
+func (c *Client) find(ctx context.Context, apiVersion, kind string) (*model.Kind, string, error) {
+	body, _, err := c.Do(ctx, Request{Path: groupVersionPath(apiVersion)})
+	if Code(err) == http.StatusNotFound {
+		return nil, err.Error(), nil
+	}
+	var list metav1.APIResourceList
+	if err == nil {
+		err = json.Unmarshal([]byte(body), &list)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("discover %s: %w", apiVersion, err)
+	}
+	for _, resource := range list.APIResources {
+		if resource.Kind != kind || strings.Contains(resource.Name, "/") {
+			continue
+		}
+		return &model.Kind{
+			APIVersion: apiVersion, Kind: kind, Resource: resource.Name, Namespaced: resource.Namespaced,
+			HasStatus: slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Name+"/status" }),
+			Names:     append([]string{resource.Name, strings.ToLower(kind)}, resource.ShortNames...),
+		}, "", nil
+	}
+	return nil, "discovery does not list it", nil
+}
+
+// Allowed asks whether this client may use a verb. The review stores nothing.
+func (c *Client) Allowed(ctx context.Context, kind *model.Kind, subresource, verb string, key model.Key) (bool, error) {
+	body, _, err := c.Do(ctx, Request{
+		Method: http.MethodPost, Path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+		Body: model.Encode(model.Tree{"spec": model.Tree{"resourceAttributes": model.Tree{
+			"group": model.Group(kind.APIVersion), "resource": kind.Resource, "subresource": subresource,
+			"verb": verb, "namespace": key.Namespace, "name": key.Name,
+		}}}),
+	})
+	return gjson.Get(body, "status.allowed").Bool(), err
+}
+
+// The built-in kinds that the shim uses for itself.
+var (
+	Events     = &model.Kind{APIVersion: "events.k8s.io/v1", Kind: "Event", Resource: "events", Namespaced: true}
+	Namespaces = &model.Kind{APIVersion: "v1", Kind: "Namespace", Resource: "namespaces"}
+)

@@ -1,0 +1,196 @@
+// Package lease elects one shim among replicas to run passes.
+package lease
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// A standby looks every retryPeriod to 2.2 retryPeriods, so it takes over within 17 s of a crash
+// and 2.2 s of a release.
+const (
+	leaseDuration = 12 * time.Second
+	renewDeadline = 8 * time.Second
+	retryPeriod   = time.Second
+)
+
+// Election is one shim's part in the election.
+type Election struct {
+	client              coordination.LeasesGetter
+	namespace, identity string
+	log                 *slog.Logger
+
+	mu sync.Mutex
+	// renewed is when the last successful write of the Lease began; zero when it is not held.
+	renewed time.Time
+	problem string
+}
+
+// New makes no request.
+func New(config *rest.Config, namespace, identity string, log *slog.Logger) (*Election, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = renewDeadline / 2
+	client, err := coordination.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("--leader-elect: %w", err)
+	}
+	return &Election{client: client, namespace: namespace, identity: identity, log: log}, nil
+}
+
+// DefaultName gives shims that do the same work the same Lease, and others another.
+func DefaultName(controllers, namespaces []string) string {
+	work := strings.Join(controllers, ",") + "/" + strings.Join(namespaces, ",")
+	return fmt.Sprintf("outrigger-%s-%08x", controllers[0], crc32.ChecksumIEEE([]byte(work)))
+}
+
+// Held is false as soon as the Lease could have passed on, even in a process that was frozen and
+// has not noticed yet.
+func (e *Election) Held() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return time.Since(e.renewed) < renewDeadline
+}
+
+// Problems says why the Lease cannot be read or written. A nil Election has none.
+func (e *Election) Problems() []string {
+	if e == nil {
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.problem == "" {
+		return nil
+	}
+	return []string{e.problem}
+}
+
+// Work is what the election starts and stops.
+type Work struct{ Lead, Drain, Abort func() }
+
+// Run leads when it can, until ctx ends or the Lease is lost. The Lease is released only after the
+// work has drained.
+func (e *Election) Run(ctx context.Context, name string, work Work) error {
+	lock := &watchedLock{election: e, Interface: &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: e.namespace, Name: name}, Client: e.client,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: e.identity},
+	}}
+	// The elector would log every attempt; watchedLock logs each cause once.
+	electing, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
+	defer resign()
+	lost := make(chan struct{})
+	lock.lose = sync.OnceFunc(func() {
+		work.Abort()
+		close(lost)
+	})
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) {
+				e.log.Info("leading", "lease", lock.Describe())
+				work.Lead()
+			},
+			OnStoppedLeading: lock.lose,
+		},
+	})
+	if err != nil {
+		return err
+	}
+	e.log.Info("standing by for the Lease", "lease", lock.Describe())
+	ended := make(chan struct{})
+	go func() { elector.Run(electing); close(ended) }()
+	select {
+	case <-lost:
+		err = fmt.Errorf("lost the Lease %s, and stopped", lock.Describe())
+	case <-ctx.Done():
+		work.Drain()
+	}
+	resign()
+	<-ended
+	if err == nil && e.Held() {
+		lock.release(context.WithoutCancel(ctx))
+	}
+	return err
+}
+
+// watchedLock tells the election what happens to the Lease, sooner than the elector would.
+type watchedLock struct {
+	resourcelock.Interface
+	election *Election
+	lose     func()
+}
+
+func (l *watchedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	e := l.election
+	taken := err == nil && record.HolderIdentity != e.identity
+	e.mu.Lock()
+	wasHeld := !e.renewed.IsZero()
+	if taken {
+		e.renewed = time.Time{}
+	}
+	e.mu.Unlock()
+	if taken && wasHeld {
+		l.lose()
+	}
+	if taken || err != nil && !apierrors.IsNotFound(err) {
+		l.note(ctx, err)
+	}
+	return record, raw, err
+}
+
+func (l *watchedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, record, l.Interface.Create)
+}
+
+func (l *watchedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, record, l.Interface.Update)
+}
+
+func (l *watchedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	began := time.Now()
+	err := send(ctx, record)
+	if err == nil {
+		l.election.mu.Lock()
+		l.election.renewed = began
+		l.election.mu.Unlock()
+	}
+	if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		l.note(ctx, err)
+	}
+	return err
+}
+
+func (l *watchedLock) note(ctx context.Context, err error) {
+	e := l.election
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+	case err == nil:
+		e.problem = ""
+	case e.problem == "":
+		e.problem = fmt.Sprintf("cannot use the Lease %s: %v", l.Describe(), err)
+		e.log.Error(e.problem)
+	}
+}
+
+// release lets a standby take over at once. If it fails, the Lease runs out by itself.
+func (l *watchedLock) release(ctx context.Context) {
+	if record, _, err := l.Interface.Get(ctx); err == nil && record.HolderIdentity == l.election.identity {
+		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+		_ = l.Interface.Update(ctx, *record)
+	}
+}

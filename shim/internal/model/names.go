@@ -1,0 +1,81 @@
+// Package model holds the types that the shim's parts share. It does no I/O.
+package model
+
+import (
+	"fmt"
+	"hash/crc32"
+	"strings"
+)
+
+// These names are stored on users' objects, so they never change.
+const (
+	// LabelController and LabelParentUID tie a tracked child to its parent.
+	LabelController = prefix + "controller"
+	LabelParentUID  = prefix + "parent-uid"
+	// AnnotationParent is the parent's namespace/name, which is too long for a label.
+	AnnotationParent   = prefix + "parent"
+	AnnotationRelation = prefix + "relation"
+	// AnnotationChild is a tracked child's own identity, which tells it from a copy.
+	AnnotationChild = prefix + "child"
+
+	AnnotationPaused = prefix + "paused"
+	AnnotationOrphan = prefix + "orphan"
+
+	prefix        = "outrigger.dev/"
+	appliedPrefix = prefix + "applied"
+	markPrefix    = prefix + "delete-after"
+	managerPrefix = "outrigger/"
+)
+
+// The garbage collector's finalizers.
+const (
+	FinalizerOrphan     = "orphan"
+	FinalizerForeground = "foregroundDeletion"
+)
+
+// Manager is the field manager of the controller's writes in a phase. FINALIZE has its own,
+// because an apply removes whatever its manager no longer sends.
+func (c *Controller) Manager(phase Phase) string {
+	if phase == Finalize {
+		return managerPrefix + c.Name + "/finalize"
+	}
+	return managerPrefix + c.Name
+}
+
+// StatusManager is the field manager of the parent's status, in every phase.
+func (c *Controller) StatusManager() string { return managerPrefix + c.Name + "/status" }
+
+// IsManager reports whether a field manager is one of the controller's.
+func (c *Controller) IsManager(name string) bool {
+	return strings.HasPrefix(name+"/", managerPrefix+c.Name+"/")
+}
+
+// AppliedKey is the annotation with the hash of the phase's last apply.
+func (c *Controller) AppliedKey(phase Phase) string {
+	if phase == Finalize {
+		return annotationKey(appliedPrefix+"-finalize", c.Name)
+	}
+	return annotationKey(appliedPrefix, c.Name)
+}
+
+// MarkKey is the annotation that keeps a grace period.
+func (c *Controller) MarkKey() string { return annotationKey(markPrefix, c.Name) }
+
+// annotationKey gives each controller its own key, within the 63 bytes after the slash.
+func annotationKey(base, controller string) string {
+	const longest = len(prefix) + 63
+	key := base + "." + controller
+	if len(key) > longest {
+		key = fmt.Sprintf("%s-%08x", key[:longest-9], crc32.ChecksumIEEE([]byte(controller)))
+	}
+	return key
+}
+
+// IsBookkeeping reports whether only the shim may write this label or annotation.
+func IsBookkeeping(key string) bool {
+	switch key {
+	case LabelController, LabelParentUID, AnnotationParent, AnnotationRelation, AnnotationChild:
+		return true
+	}
+	return strings.HasPrefix(key, appliedPrefix) || strings.HasPrefix(key, markPrefix)
+}

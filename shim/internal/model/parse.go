@@ -1,0 +1,137 @@
+package model
+
+import (
+	"errors"
+	"strings"
+	"unique"
+
+	"github.com/tidwall/gjson"
+)
+
+const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+
+// Parse compacts an object's JSON. The result shares no memory with raw.
+func Parse(kind *Kind, raw string, metadataOnly bool) (*Object, error) {
+	o := &Object{Kind: kind}
+	// The JSON is collected in pieces, and joined in one allocation of the exact size.
+	pieces := make([]string, 0, 64)
+	pieces = append(pieces, `{"apiVersion":"`, kind.APIVersion, `","kind":"`, kind.Kind, `","metadata":`)
+	start := totalLength(pieces)
+	var metadata gjson.Result
+	rest := make([]string, 0, 16)
+	gjson.Parse(raw).ForEach(func(key, value gjson.Result) bool {
+		if key.Str == "metadata" {
+			metadata = value
+			return !metadataOnly
+		} else if key.Str != "apiVersion" && key.Str != "kind" && !metadataOnly {
+			rest = append(rest, ",", key.Raw, ":", value.Raw)
+		}
+		return true
+	})
+	if !metadata.IsObject() {
+		return nil, errors.New("an object has no metadata")
+	}
+	pieces = append(pieces, "{")
+	separator := ""
+	metadata.ForEach(func(key, value gjson.Result) bool {
+		switch {
+		case key.Str == "managedFields":
+			o.readManagedFields(value)
+			return true
+		case key.Str == "annotations" && strings.Contains(value.Raw, lastApplied):
+			if value.Raw = without(value, lastApplied); value.Raw == "{}" {
+				return true
+			}
+		}
+		pieces = append(pieces, separator, key.Raw, ":", value.Raw)
+		separator = ","
+		return true
+	})
+	pieces = append(pieces, "}")
+	o.metaStart, o.metaEnd = uint32(start), uint32(totalLength(pieces))
+	o.JSON = strings.Join(append(append(pieces, rest...), "}"), "")
+	o.readMetadata()
+	return o, nil
+}
+
+func (o *Object) readMetadata() {
+	gjson.Parse(o.Metadata()).ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "namespace":
+			o.Namespace = value.Str
+		case "name":
+			o.Name = value.Str
+		case "uid":
+			o.UID = value.Str
+		case "resourceVersion":
+			o.ResourceVersion = value.Str
+		case "generation":
+			o.Generation = value.Int()
+		case "deletionTimestamp":
+			o.Deleting = value.Str != ""
+		}
+		return true
+	})
+}
+
+func (o *Object) readManagedFields(entries gjson.Result) {
+	o.KeyedConditions = strings.Contains(entries.Raw, `"f:conditions":{"k:`) || strings.Contains(entries.Raw, `"f:conditions":{".":{},"k:`)
+	if !strings.Contains(entries.Raw, managerPrefix) {
+		return
+	}
+	var ours []string
+	entries.ForEach(func(_, entry gjson.Result) bool {
+		if manager := entry.Get("manager"); strings.HasPrefix(manager.Str, managerPrefix) && entry.Get("operation").Str == "Apply" {
+			if fields := entry.Get("fieldsV1"); fields.Exists() {
+				ours = append(ours, manager.Raw+":"+fields.Raw)
+			}
+		}
+		return true
+	})
+	if len(ours) > 0 {
+		o.applied = unique.Make("{" + strings.Join(ours, ",") + "}")
+	}
+}
+
+// MetadataOnly is the object without its body.
+func (o *Object) MetadataOnly() *Object {
+	if int(o.metaEnd)+1 == len(o.JSON) {
+		return o
+	}
+	short := *o
+	short.JSON = o.JSON[:o.metaEnd] + "}"
+	short.readMetadata()
+	return &short
+}
+
+// WithMetadata is the object with one member of its metadata replaced, for previews and checks.
+func (o *Object) WithMetadata(key string, value any) *Object {
+	metadata := strings.TrimSuffix(without(gjson.Parse(o.Metadata()), key), "}")
+	if metadata != "{" {
+		metadata += ","
+	}
+	metadata += Encode(key) + ":" + Encode(value) + "}"
+	edited := *o
+	edited.JSON = o.JSON[:o.metaStart] + metadata + o.JSON[o.metaEnd:]
+	edited.metaEnd = o.metaStart + uint32(len(metadata))
+	edited.readMetadata()
+	return &edited
+}
+
+func without(object gjson.Result, name string) string {
+	var members []string
+	object.ForEach(func(key, value gjson.Result) bool {
+		if key.Str != name {
+			members = append(members, key.Raw+":"+value.Raw)
+		}
+		return true
+	})
+	return "{" + strings.Join(members, ",") + "}"
+}
+
+func totalLength(pieces []string) (n int) {
+	for _, piece := range pieces {
+		n += len(piece)
+	}
+	return n
+}

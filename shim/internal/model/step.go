@@ -1,0 +1,116 @@
+package model
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
+)
+
+// MaxDecisionItems bounds each list of a decision.
+const MaxDecisionItems = 10_000
+
+// Verb is what a step does, in the word that logs, metrics and Explain use.
+type Verb string
+
+// The verbs. The last two are live reads, and the others writes.
+const (
+	AddFinalizers    Verb = "add-finalizers"
+	RecordOrphaning  Verb = "record-orphaning"
+	PatchParent      Verb = "patch-parent"
+	Apply            Verb = "apply"
+	Status           Verb = "status"
+	Mark             Verb = "mark"
+	Unmark           Verb = "unmark"
+	Delete           Verb = "delete"
+	Unlink           Verb = "unlink"
+	RemoveFinalizers Verb = "remove-finalizers"
+	ConfirmParent    Verb = "confirm-parent"
+	ConfirmRelated   Verb = "confirm-related"
+)
+
+// IsWrite reports whether the verb changes the cluster.
+func (v Verb) IsWrite() bool { return v != ConfirmParent && v != ConfirmRelated }
+
+// Result is how a step ended.
+type Result string
+
+// The results. A step that has not run is Planned, or Later when a wait comes first.
+const (
+	Created    Result = "created"
+	Configured Result = "configured"
+	Unchanged  Result = "unchanged"
+	Deleted    Result = "deleted"
+	Skipped    Result = "skipped"
+	Confirmed  Result = "confirmed"
+	Failed     Result = "failed"
+	Planned    Result = "planned"
+	Later      Result = "later"
+)
+
+// Step is one write or live check, complete with its preconditions.
+type Step struct {
+	Verb   Verb
+	Target Ref
+	// Relation is nil when the target is the parent.
+	Relation *Relation
+	// Version is the target's resourceVersion when the step was planned; empty for a create.
+	Version string
+	Manager string
+	// Body is the patch, the apply, or the delete options.
+	Body string
+	// Hash identifies what the write wants, apart from its preconditions.
+	Hash uint64
+	// Field is the first field that the write changes.
+	Field  string
+	Wave   int32
+	Result Result
+	Detail string
+}
+
+// Cause is why a parent waits.
+type Cause = pb.Wait_Cause
+
+// Wait is one thing that keeps a parent from its next step.
+type Wait struct {
+	Cause      Cause
+	Message    string
+	Object     Ref
+	Finalizers []string
+	Until      time.Time
+}
+
+// Proto is the wait as InspectService shows it.
+func (w Wait) Proto(redact *Redactor) *pb.Wait {
+	out := &pb.Wait{Cause: w.Cause, Message: redact.Text(w.Message), Object: w.Object.Proto(), Finalizers: w.Finalizers}
+	if !w.Until.IsZero() {
+		out.Until = timestamppb.New(w.Until)
+	}
+	return out
+}
+
+// Notice is something to say about a parent, as an Event and in the log.
+type Notice struct {
+	Reason, Message string
+	Warning         bool
+}
+
+// The reasons of the shim's own Events.
+const (
+	ReasonUndeclaredFinalizer = "UndeclaredFinalizer"
+	ReasonHandlerFailed       = "HandlerFailed"
+	ReasonInvalidDecision     = "InvalidDecision"
+	ReasonWriteFailed         = "WriteFailed"
+	ReasonReadFailed          = "ReadFailed"
+	ReasonNotOurs             = "NotOurs"
+	ReasonFieldPruned         = "FieldPruned"
+	ReasonHotLoop             = "HotLoop"
+	ReasonRequeueTooSoon      = "RequeueTooSoon"
+	ReasonOrderLost           = "OrderLost"
+	ReasonRequestTooLarge     = "RequestTooLarge"
+	ReasonDeletionWaiting     = "DeletionWaiting"
+	ReasonDeletionScheduled   = "DeletionScheduled"
+	ReasonDeletionSkipped     = "DeletionSkipped"
+	ReasonPaused              = "Paused"
+)

@@ -1,0 +1,113 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+)
+
+// Tree is a decoded JSON object. Its values are Tree, []any, string, json.Number, bool and nil,
+// so that numbers stay exact.
+type Tree = map[string]any
+
+// Decode turns valid JSON into a tree's values. Strings share memory with the input.
+func Decode(value gjson.Result) any {
+	switch {
+	case value.IsObject():
+		tree := Tree{}
+		value.ForEach(func(key, item gjson.Result) bool {
+			tree[key.Str] = Decode(item)
+			return true
+		})
+		return tree
+	case value.IsArray():
+		list := []any{}
+		value.ForEach(func(_, item gjson.Result) bool {
+			list = append(list, Decode(item))
+			return true
+		})
+		return list
+	case value.Type == gjson.Number:
+		return json.Number(value.Raw)
+	default:
+		return value.Value()
+	}
+}
+
+// DecodeValue is Decode for text.
+func DecodeValue(text string) any { return Decode(gjson.Parse(text)) }
+
+// DecodeTree is Decode for a JSON object; anything else gives nil.
+func DecodeTree(text string) Tree {
+	tree, _ := DecodeValue(text).(Tree)
+	return tree
+}
+
+// Encode writes JSON with sorted keys, so equal trees give equal text.
+func Encode(value any) string { return string(appendJSON(make([]byte, 0, 256), value)) }
+
+func appendJSON(out []byte, value any) []byte {
+	switch value := value.(type) {
+	case string:
+		return appendString(out, value)
+	case json.Number:
+		return append(out, value...)
+	case Tree:
+		out = append(out, '{')
+		for i, key := range slices.Sorted(maps.Keys(value)) {
+			if i > 0 {
+				out = append(out, ',')
+			}
+			out = appendJSON(append(appendString(out, key), ':'), value[key])
+		}
+		return append(out, '}')
+	case []any:
+		out = append(out, '[')
+		for i, item := range value {
+			if i > 0 {
+				out = append(out, ',')
+			}
+			out = appendJSON(out, item)
+		}
+		return append(out, ']')
+	}
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		panic(fmt.Sprintf("cannot encode %T: %v", value, err))
+	}
+	return append(out, encoded...)
+}
+
+// appendString escapes more than JSON asks for. The API server reads an apply as YAML, which
+// refuses some characters that JSON allows raw and folds others into spaces.
+func appendString(out []byte, s string) []byte {
+	out = append(out, '"')
+	plain := 0
+	for i, r := range s {
+		switch {
+		case r == '"' || r == '\\':
+			out = append(append(out, s[plain:i]...), '\\', byte(r))
+		case r < ' ' || r >= 0x7f && r <= 0x9f || r == 0x2028 || r == 0x2029 || r == 0xfeff || r >= 0xfffd && r <= 0xffff:
+			out = fmt.Appendf(append(out, s[plain:i]...), `\u%04x`, r)
+		default:
+			continue
+		}
+		_, size := utf8.DecodeRuneInString(s[i:])
+		plain = i + size
+	}
+	return append(append(out, s[plain:]...), '"')
+}
+
+// Subtree returns the object under key, and makes it when there is none.
+func Subtree(tree Tree, key string) Tree {
+	sub, ok := tree[key].(Tree)
+	if !ok {
+		sub = Tree{}
+		tree[key] = sub
+	}
+	return sub
+}

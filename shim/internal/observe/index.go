@@ -1,0 +1,79 @@
+package observe
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// index finds a relation's objects by the parent that they name. Its source's lock guards it.
+type index struct {
+	claims  func(*model.Object) []model.Claim
+	buckets map[string]*bucket
+}
+
+// bucket is sorted by key, which is the order that requests need.
+type bucket struct{ objects []*model.Object }
+
+func newIndex(r *model.Relation, parentNamespaced bool) *index {
+	return &index{
+		claims:  func(o *model.Object) []model.Claim { return r.Claims(o, parentNamespaced) },
+		buckets: map[string]*bucket{},
+	}
+}
+
+// update does nothing on a nil index.
+func (x *index) update(old, next *model.Object) {
+	if x == nil {
+		return
+	}
+	var kept []string
+	if next != nil {
+		for _, claim := range x.claims(next) {
+			key := claim.IndexKey()
+			kept = append(kept, key)
+			x.put(key, next)
+		}
+	}
+	if old != nil {
+		for _, claim := range x.claims(old) {
+			if key := claim.IndexKey(); !slices.Contains(kept, key) {
+				x.remove(key, old)
+			}
+		}
+	}
+}
+
+func (x *index) put(key string, o *model.Object) {
+	b := x.buckets[key]
+	if b == nil {
+		b = &bucket{}
+		x.buckets[strings.Clone(key)] = b
+	}
+	if i, found := model.Search(b.objects, o.Key); found {
+		b.objects[i] = o
+	} else {
+		b.objects = slices.Insert(b.objects, i, o)
+	}
+}
+
+func (x *index) remove(key string, o *model.Object) {
+	b := x.buckets[key]
+	if b == nil {
+		return
+	}
+	if i, found := model.Search(b.objects, o.Key); found {
+		b.objects = slices.Delete(b.objects, i, i+1)
+	}
+	if len(b.objects) == 0 {
+		delete(x.buckets, key)
+	}
+}
+
+func (x *index) lookup(claim model.Claim) []*model.Object {
+	if b := x.buckets[claim.IndexKey()]; b != nil {
+		return slices.Clone(b.objects)
+	}
+	return nil
+}

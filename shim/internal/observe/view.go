@@ -1,0 +1,233 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// Sink hears what happens to one controller's objects. Its methods must not block.
+type Sink interface {
+	// Witness sees every watch event of a parent, in order.
+	Witness(parent *model.Object, fate model.Fate)
+	ParentChanged(Change)
+	// RelatedChanged names the parent; a claim without a name means every parent in its namespace.
+	RelatedChanged(model.Claim, *model.Relation, Change)
+	// HealthChanged says that something became readable or unreadable.
+	HealthChanged()
+}
+
+// View is one controller's share of the cache.
+type View struct {
+	cache      *Cache
+	controller *model.Controller
+	sink       Sink
+	ctx        context.Context
+	cancel     context.CancelFunc
+	starting   sync.WaitGroup
+
+	// wiring is nil, and problem says why, until the parent kind has been discovered.
+	wiring  atomic.Pointer[wiring]
+	problem atomic.Pointer[error]
+	named   namedInputs
+	lists   sharedReads[listKey, model.Claim, map[string][]*model.Object]
+}
+
+type wiring struct {
+	parents feeds
+	related []feeds
+}
+
+// feeds has one feed for each watched namespace, or a single one under "".
+type feeds map[string]feed
+
+type feed struct {
+	source *source
+	*subscriber
+}
+
+func (f feeds) in(namespace string) feed {
+	if one, ok := f[namespace]; ok {
+		return one
+	}
+	return f[""]
+}
+
+// NewView prepares a controller's view; Start begins to fill it.
+func (c *Cache) NewView(controller *model.Controller, sink Sink) *View {
+	v := &View{cache: c, controller: controller, sink: sink}
+	v.ctx, v.cancel = context.WithCancel(c.ctx)
+	v.problem.Store(&ErrStarting)
+	return v
+}
+
+// Start waits in the background for the parent kind, whose scope decides what else is watched.
+func (v *View) Start() {
+	v.starting.Go(func() {
+		for backoff := retryBackoff(); v.ctx.Err() == nil; sleep(v.ctx, backoff.Step()) {
+			kind, err := v.cache.client.Discover(v.ctx, v.controller.ApiVersion, v.controller.Kind)
+			if err == nil {
+				v.wiring.Store(v.wire(kind.Namespaced))
+				v.sink.HealthChanged()
+				return
+			}
+			v.problem.Store(&err)
+			v.sink.HealthChanged()
+		}
+	})
+}
+
+// Stop releases the informers that no other controller uses.
+func (v *View) Stop() {
+	v.cancel()
+	v.starting.Wait()
+	if w := v.wiring.Load(); w != nil {
+		for _, feeds := range append([]feeds{w.parents}, w.related...) {
+			for _, f := range feeds {
+				f.source.unsubscribe(f.subscriber)
+				v.cache.release(f.source)
+			}
+		}
+	}
+}
+
+func (v *View) wire(parentNamespaced bool) *wiring {
+	c, everywhere := v.controller, []string{""}
+	home := everywhere
+	if parentNamespaced && len(v.cache.namespaces) > 0 {
+		home = v.cache.namespaces
+	}
+	key := sourceKey{typeKey: typeKey{c.ApiVersion, c.Kind}, metadataOnly: c.MetadataOnly}
+	var keep func(*model.Object) bool
+	if !c.Selector.Empty() {
+		// The server must not apply the selector: a parent that left it still holds our finalizer.
+		key.filter = fmt.Sprint("parent ", c.Selector, c.Finalizers)
+		keep = func(o *model.Object) bool { return c.Selects(o) || c.Holds(o) }
+	}
+	w := &wiring{parents: v.open(key, home, keep, func() *subscriber {
+		return &subscriber{witness: v.sink.Witness, changed: v.sink.ParentChanged}
+	})}
+	for _, r := range c.Relations {
+		namespaces := home
+		if r.LeavesNamespace() {
+			namespaces = everywhere
+		} else if fixed := r.FixedNamespace(); fixed != "" {
+			namespaces = []string{fixed}
+		}
+		w.related = append(w.related, v.openRelation(r, namespaces, parentNamespaced))
+	}
+	return w
+}
+
+func (v *View) openRelation(r *model.Relation, namespaces []string, parentNamespaced bool) feeds {
+	key := sourceKey{typeKey: typeKey{r.ApiVersion, r.Kind}, selector: r.WatchSelector(), metadataOnly: r.MetadataOnly}
+	if r.GetNamedBy() != nil {
+		key.metadataOnly = true
+		return v.open(key, namespaces, nil, func() *subscriber {
+			return &subscriber{changed: func(change Change) {
+				for _, parent := range v.named.namers(r, change.Latest().Key) {
+					v.sink.RelatedChanged(parent, r, change)
+				}
+			}}
+		})
+	}
+	var keep func(*model.Object) bool
+	if kind := v.controller.Kind; r.GetOwner() != nil {
+		key.filter = "owned by " + kind
+		keep = func(o *model.Object) bool {
+			return slices.ContainsFunc(o.Owners(), func(owner gjson.Result) bool { return owner.Get("kind").Str == kind })
+		}
+	}
+	return v.open(key, namespaces, keep, func() *subscriber {
+		return &subscriber{index: newIndex(r, parentNamespaced), changed: func(change Change) {
+			var told []model.Claim
+			for _, o := range []*model.Object{change.New, change.Old} {
+				if o == nil {
+					continue
+				}
+				for _, claim := range r.Claims(o, parentNamespaced) {
+					if slices.Contains(told, claim) {
+						continue
+					}
+					told = append(told, claim)
+					if o == change.Old {
+						// To a parent that it no longer names, the object has gone.
+						change.New = nil
+					}
+					v.sink.RelatedChanged(claim, r, change)
+				}
+			}
+		}}
+	})
+}
+
+func (v *View) open(key sourceKey, namespaces []string, keep func(*model.Object) bool, subscribe func() *subscriber) feeds {
+	opened := feeds{}
+	for _, namespace := range namespaces {
+		key.namespace = namespace
+		f := feed{v.cache.acquire(key, keep), subscribe()}
+		f.health = v.sink.HealthChanged
+		f.source.subscribe(f.subscriber)
+		opened[namespace] = f
+	}
+	return opened
+}
+
+// feedOf is where a relation's objects are for parents in the namespace.
+func (w *wiring) feedOf(r *model.Relation, namespace string) feed {
+	return w.related[r.Index].in(cmp.Or(r.FixedNamespace(), namespace))
+}
+
+// Parent returns the cached parent with that key, or nil.
+func (v *View) Parent(key model.Key) *model.Object {
+	if w := v.wiring.Load(); w != nil {
+		if f := w.parents.in(key.Namespace); f.source != nil {
+			return f.source.get(key)
+		}
+	}
+	return nil
+}
+
+// Observe gathers what is related to the parent. It fails while any of it cannot be read, and
+// makes a request only for the body of a named input that changed.
+func (v *View) Observe(ctx context.Context, parent *model.Object) (*model.Observation, error) {
+	kinds, err := v.Kinds(parent.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	w := v.wiring.Load()
+	seen := &model.Observation{Controller: v.controller, Parent: parent, Kinds: kinds, Related: make([][]*model.Object, len(kinds))}
+	for _, r := range v.controller.Relations {
+		f := w.feedOf(r, parent.Namespace)
+		switch {
+		case r.GetNamedBy() != nil:
+			if err := v.observeNamed(ctx, seen, r, f.source); err != nil {
+				return nil, &Problem{Relation: r, Err: err}
+			}
+		case kinds[r.Index].Installed():
+			f.source.mu.RLock()
+			seen.Related[r.Index] = withoutSelf(r, f.index.lookup(r.ClaimOn(parent)), parent)
+			f.source.mu.RUnlock()
+		}
+	}
+	return seen, nil
+}
+
+// withoutSelf keeps a parent that names itself from blocking, or being, its own child.
+func withoutSelf(r *model.Relation, objects []*model.Object, parent *model.Object) []*model.Object {
+	if r.Role == model.Input {
+		return objects
+	}
+	return slices.DeleteFunc(objects, func(o *model.Object) bool { return o.UID == parent.UID })
+}
+
+// IsStarting reports whether the error only says that the caches are still filling.
+func IsStarting(err error) bool { return errors.Is(err, ErrStarting) }

@@ -1,0 +1,43 @@
+package pace
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	firstBackoff   = 100 * time.Millisecond
+	longestBackoff = 5 * time.Minute
+	// pokeInterval is what a failing parent settles to when it is edited without end.
+	pokeInterval = time.Second
+	// ShortestRequeue is what a repeated requeue_after is raised to.
+	ShortestRequeue = time.Second
+	passesASecond   = 20
+)
+
+// Budget is what all repeated retries and loops of a shim share.
+type Budget struct{ limiter *rate.Limiter }
+
+// NewBudget allows 20 passes a second.
+func NewBudget() Budget { return Budget{rate.NewLimiter(passesASecond, 1)} }
+
+// backoff is the delay after the nth failure in a row. Jitter only lengthens it, up to the cap,
+// so that the most calls in a minute can be counted.
+func backoff(n int) time.Duration {
+	delay := firstBackoff << min(n-1, 20)
+	if delay >= longestBackoff {
+		return longestBackoff - rand.N(longestBackoff/10)
+	}
+	return min(delay+rand.N(delay/4), longestBackoff)
+}
+
+// StaleDelay spaces out passes whose decisions keep going stale. They are no failures, so the delay
+// stays short.
+func StaleDelay(inARow int) time.Duration {
+	if inARow <= 2 {
+		return 0
+	}
+	return min(2*time.Millisecond<<min(inARow, 10), time.Second)
+}

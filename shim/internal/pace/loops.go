@@ -1,0 +1,232 @@
+package pace
+
+import (
+	"hash/maphash"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+const (
+	// repeatsInALoop is how many needless writes to one object make a loop. With firstLoopBackoff it
+	// keeps a loop under 25 writes to an object in its first minute, at three writes a pass.
+	repeatsInALoop   = 6
+	firstLoopBackoff = 5
+	// churnInALoop is for passes that delete what the same streak created, under ever new names.
+	churnInALoop = 20
+	// passesInALoop is for passes that each make something new, with no cause from outside.
+	passesInALoop = 1000
+	// quietToForget is how long a settled parent's writes are remembered.
+	quietToForget = 10 * time.Second
+)
+
+// Loops finds handlers that succeed and never settle. It counts repeated writes and not events, so
+// a parent that writes many things once each is making progress.
+type Loops struct {
+	mu      sync.Mutex
+	streaks map[string]*streak
+}
+
+// streak is one parent's writes since it was last edited.
+type streak struct {
+	targets       map[uint64]*target
+	passes, churn int
+	strikes       [model.Finalize + 1]int
+	lastPhase     model.Phase
+	// contested is the parent's field that a patch last wrote.
+	contested string
+	// forgetAt is zero while the parent has not settled.
+	forgetAt time.Time
+}
+
+type target struct {
+	// last is the previous write of each kind.
+	last []lastWrite
+	// rewrites counts writes of ever new values, which an outside cause or settling excuses.
+	rewrites int
+	// repeats counts writes that were made before and have been undone since.
+	repeats int
+	// cycled says that the repeats are creations and deletions.
+	created, cycled bool
+}
+
+type lastWrite struct {
+	verb   model.Verb
+	create bool
+	hash   uint64
+}
+
+var seed = maphash.MakeSeed()
+
+// keyOf is a hash, because the Ref's strings would keep an old object's JSON alive.
+func keyOf(ref model.Ref) uint64 {
+	return maphash.Comparable(seed, [3]string{ref.Kind.Kind, ref.Namespace, ref.Name})
+}
+
+func (s *streak) looping() bool { return s.strikes != [model.Finalize + 1]int{} }
+
+// Loop is a write that is part of a loop, and how long its phase must back off.
+type Loop struct {
+	Write model.Step
+	Hold  time.Duration
+	// New is set when the loop has just been found.
+	New bool
+}
+
+// Wrote takes the writes of one pass. It returns nil unless they are part of a loop.
+func (l *Loops) Wrote(uid string, phase model.Phase, writes []model.Step) *Loop {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.streaks[uid]
+	if s == nil {
+		if l.streaks == nil {
+			l.streaks = map[string]*streak{}
+		}
+		s = &streak{targets: map[uint64]*target{}}
+		l.streaks[uid] = s
+	}
+	s.lastPhase, s.forgetAt = phase, time.Time{}
+	s.passes++
+	progress, churned := false, false
+	for _, write := range writes {
+		t := s.targets[keyOf(write.Target)]
+		if t == nil {
+			t = &target{}
+			s.targets[keyOf(write.Target)] = t
+		}
+		churned = churned || t.created && write.Verb == model.Delete
+		// The parent's own first writes are no sign that anything else is getting done.
+		progress = t.count(write) && write.Relation != nil || progress
+		if write.Verb == model.PatchParent {
+			s.contested = write.Field
+		}
+	}
+	if churned {
+		s.churn++
+	}
+	if progress {
+		s.excuse(nil)
+	}
+	for _, write := range writes {
+		if t := s.targets[keyOf(write.Target)]; t.rewrites+t.repeats >= repeatsInALoop || s.churn >= churnInALoop || s.passes >= passesInALoop {
+			loop := &Loop{Write: write, Hold: backoff(firstLoopBackoff + s.strikes[phase]), New: !s.looping()}
+			s.strikes[phase]++
+			return loop
+		}
+	}
+	return nil
+}
+
+// count reports whether this is the first write of its kind to the object.
+func (t *target) count(write model.Step) (first bool) {
+	next := lastWrite{verb: write.Verb, create: write.Result == model.Created, hash: write.Hash}
+	t.created = t.created || next.create
+	i := slices.IndexFunc(t.last, func(last lastWrite) bool { return last.verb == next.verb && last.create == next.create })
+	switch {
+	case i < 0:
+		t.last = append(t.last, next)
+		return true
+	case next.create || write.Verb == model.Delete:
+		t.repeats++
+		t.cycled = true
+	case t.last[i].hash == next.hash:
+		t.repeats++
+	default:
+		t.rewrites++
+	}
+	t.last[i] = next
+	return false
+}
+
+func (s *streak) excuse(except *target) {
+	for _, t := range s.targets {
+		if t != except {
+			t.rewrites = 0
+		}
+	}
+}
+
+// Suspects reports whether the next write to the object could be found to be a fight.
+func (l *Loops) Suspects(uid string, ref model.Ref) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.streaks[uid]
+	if s == nil || s.looping() {
+		return false
+	}
+	t := s.targets[keyOf(ref)]
+	return t != nil && t.rewrites+t.repeats >= repeatsInALoop-1
+}
+
+// Settled takes a pass that had nothing to write.
+func (l *Loops) Settled(uid string, phase model.Phase) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.streaks[uid]
+	if s == nil || s.lastPhase != phase && s.lastPhase != model.Guard || !s.forgetAt.IsZero() {
+		return
+	}
+	s.excuse(nil)
+	s.passes = 0
+	// Another phase of the same loop may still be backing off.
+	s.forgetAt = time.Now().Add(quietToForget)
+	for other, strikes := range s.strikes {
+		if until := time.Now().Add(2 * backoff(firstLoopBackoff+strikes)); strikes > 0 && model.Phase(other) != phase && until.After(s.forgetAt) {
+			s.forgetAt = until
+		}
+	}
+}
+
+// Outside takes somebody else's change to an object, which is a cause for writing to the others.
+func (l *Loops) Outside(uid string, changed model.Ref) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.streaks[uid]
+	if s == nil || s.looping() {
+		return
+	}
+	written := s.targets[keyOf(changed)]
+	s.passes, s.churn = 0, 0
+	s.excuse(written)
+	for _, t := range s.targets {
+		if t.created = false; written == nil && t.cycled {
+			t.repeats = 0
+		}
+	}
+}
+
+// Edited takes somebody else's edit of the parent's fields, which starts the count anew. It reports
+// false for a move in a fight over a field that the handler patches.
+func (l *Loops) Edited(uid string, fields []string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s := l.streaks[uid]; s != nil && len(fields) == 1 && fields[0] == s.contested {
+		return false
+	}
+	delete(l.streaks, uid)
+	return true
+}
+
+// Forget drops a parent.
+func (l *Loops) Forget(uid string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.streaks, uid)
+}
+
+// Sweep forgets the parents that have been quiet, and counts those that are in a loop.
+func (l *Loops) Sweep() (looping int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	for uid, s := range l.streaks {
+		if !s.forgetAt.IsZero() && now.After(s.forgetAt) {
+			delete(l.streaks, uid)
+		} else if s.looping() {
+			looping++
+		}
+	}
+	return looping
+}

@@ -1,0 +1,236 @@
+package pass
+
+import (
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/outrigger-dev/outrigger/internal/telemetry"
+	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+	"github.com/outrigger-dev/outrigger/shim/internal/observe"
+	"github.com/outrigger-dev/outrigger/shim/internal/pace"
+	"github.com/outrigger-dev/outrigger/shim/internal/plan"
+)
+
+// cause is why a parent needs a pass.
+type cause struct {
+	trigger  *pb.Trigger
+	span     *trace.SpanContext
+	priority pace.Priority
+	// poke cuts a backoff short.
+	poke bool
+	// guard says that the parent itself may have changed.
+	guard bool
+}
+
+// Witness keeps the parent's history. It is the only way in for a new parent, and the only way out.
+func (c *controller) Witness(o *model.Object, fate model.Fate) {
+	p := c.parent(o.UID)
+	known := p != nil
+	if !known && fate != model.Present {
+		return
+	} else if !known {
+		p = c.admit(o)
+	}
+	p.mu.Lock()
+	before := p.history
+	p.history = before.Witness(c.Controller, o, fate)
+	after := p.history
+	if !known {
+		for _, l := range c.eachLane() {
+			p.phases[l.phase].note(cause{trigger: added})
+		}
+	}
+	if after.Going && p.departure == nil {
+		p.departure = &departure{since: time.Now()}
+	}
+	if after.Gone {
+		p.departure.last = o
+	}
+	p.mu.Unlock()
+	switch {
+	// What went while this shim stood by was the leader's to clean up.
+	case fate == model.Unwanted && !after.Exposed, after.Gone && (!after.Exposed || !c.engine.isLeading()):
+		c.forget(p)
+	case !known:
+		c.route(p, cause{priority: pace.Initial, guard: true})
+	case after.Going != before.Going, after.Gone != before.Gone, after.Orphaned != before.Orphaned, after.Going && after.Exposed != before.Exposed:
+		c.route(p, cause{priority: pace.Urgent, poke: true, guard: true})
+	}
+}
+
+// added stands for the first sight of any parent, which saves a trigger for each at the start.
+var added = &pb.Trigger{Type: pb.Trigger_TYPE_ADDED}
+
+func (c *controller) ParentChanged(change observe.Change) {
+	p := c.parent(change.Latest().UID)
+	if p == nil || change.New == nil {
+		return
+	}
+	why := c.causeOf(change, "")
+	why.guard = true
+	if change.Writer != c.Name && change.Old != nil {
+		if fields := plan.EditedFields(change.Old, change.New); len(fields) > 0 {
+			why.poke = c.loops.Edited(p.uid, fields)
+		} else {
+			c.loops.Outside(p.uid, change.New.Ref())
+		}
+	}
+	c.route(p, why)
+}
+
+func (c *controller) RelatedChanged(claim model.Claim, r *model.Relation, change observe.Change) {
+	c.mu.RLock()
+	parents := c.byKey[claim.Key]
+	if claim.Name == "" {
+		parents = nil
+		for _, p := range c.parents {
+			if claim.Namespace == "" || claim.Namespace == p.key.Namespace {
+				parents = append(parents, p)
+			}
+		}
+	}
+	c.mu.RUnlock()
+	if len(parents) == 0 {
+		return
+	}
+	why := c.causeOf(change, r.Name)
+	for _, p := range parents {
+		if claim.UID != "" && claim.UID != p.uid {
+			continue
+		}
+		if change.Writer != c.Name {
+			c.loops.Outside(p.uid, change.Latest().Ref())
+			why.poke = change.New == nil && r.Role != model.Input && c.isBlocked(p)
+		}
+		c.route(p, why)
+	}
+}
+
+func (c *controller) causeOf(change observe.Change, relation string) cause {
+	o := change.Latest()
+	why := cause{priority: pace.Urgent, trigger: &pb.Trigger{Type: pb.Trigger_TYPE_MODIFIED, Relation: relation, Namespace: o.Namespace, Name: o.Name}}
+	if change.Old == nil {
+		why.trigger.Type = pb.Trigger_TYPE_ADDED
+	} else if change.New == nil {
+		why.trigger.Type = pb.Trigger_TYPE_DELETED
+	}
+	if change.Writer == c.Name {
+		why.priority = pace.Routine
+	}
+	if _, span := telemetry.Tracer().Start(c.ctx, "watch event"); span.SpanContext().IsValid() {
+		span.SetAttributes(attribute.String("controller", c.Name), attribute.String("object", o.String()), attribute.String("type", why.trigger.Type.String()))
+		span.End()
+		why.span = new(span.SpanContext())
+	}
+	return why
+}
+
+// route queues the parent for the phases that its state calls for.
+func (c *controller) route(p *parent, why cause) {
+	o, history := c.snapshot(p)
+	if o == nil {
+		return
+	}
+	state := plan.StateOf(c.Controller, o, history)
+	if why.guard && !observe.IsStarting(c.view.CanGuard(o.Namespace)) {
+		guard := plan.Guard(c.Controller, o, history, c.engine.declares, time.Now())
+		if len(guard.Steps) > 0 || len(guard.Notices) > 0 || !guard.WakeAt.IsZero() {
+			c.queue(p, model.Guard, why)
+		} else {
+			c.retire(p, model.Guard)
+		}
+	}
+	if state == plan.NeedsFinalizer && c.engine.DryRun {
+		state = plan.Live
+	}
+	switch state {
+	case plan.Live:
+		c.retire(p, model.Finalize)
+		if _, err := c.view.Kinds(o.Namespace); !observe.IsStarting(err) {
+			c.routeLive(p, why)
+		}
+	case plan.NeedsFinalizer:
+		c.retire(p, model.Finalize)
+	case plan.Paused:
+		c.retire(p, model.Prune, model.Sync, model.Finalize)
+	case plan.Finalizing, plan.Unprotected:
+		c.retire(p, model.Prune, model.Sync)
+		why.priority = pace.Urgent
+		c.queue(p, model.Finalize, why)
+	case plan.Ignored:
+		c.retire(p, model.Prune, model.Sync, model.Finalize)
+	}
+}
+
+// routeLive has PRUNE go first. SYNC follows when it has had its turn, or at once while it backs off.
+func (c *controller) routeLive(p *parent, why cause) {
+	if c.Asks(model.Sync) {
+		p.mu.Lock()
+		p.phases[model.Sync].note(why)
+		if p.syncNext == nil {
+			p.syncNext = &cause{priority: why.priority}
+		}
+		p.syncNext.priority, p.syncNext.poke = min(p.syncNext.priority, why.priority), p.syncNext.poke || why.poke
+		p.mu.Unlock()
+	}
+	if !c.queue(p, model.Prune, why) {
+		c.queueSync(p)
+	}
+}
+
+func (c *controller) queueSync(p *parent) {
+	p.mu.Lock()
+	next := p.syncNext
+	p.syncNext = nil
+	p.mu.Unlock()
+	if next != nil {
+		c.queue(p, model.Sync, *next)
+	}
+}
+
+// queue reports whether a pass is due.
+func (c *controller) queue(p *parent, phase model.Phase, why cause) bool {
+	l := c.lanes[phase]
+	if l == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.forgotten {
+		return false
+	}
+	p.phases[phase].note(why)
+	if why.poke {
+		l.Poke(p.uid, why.priority)
+		return true
+	}
+	return l.Add(p.uid, why.priority)
+}
+
+// retire clears the phases that the parent's state has no use for.
+func (c *controller) retire(p *parent, phases ...model.Phase) {
+	p.mu.Lock()
+	waited := false
+	for _, phase := range phases {
+		state := &p.phases[phase]
+		waited = waited || len(state.waits) > 0
+		if l := c.lanes[phase]; l != nil && (state.lastError != "" || phase != model.Guard) {
+			l.Forget(p.uid)
+		}
+		*state = phaseState{}
+	}
+	if slices.Contains(phases, model.Sync) {
+		p.syncNext = nil
+		p.cancelSync()
+	} else if slices.Contains(phases, model.Finalize) {
+		p.referrersConfirmed = false
+	}
+	p.mu.Unlock()
+	if waited {
+		c.updateBlockage(p)
+	}
+}

@@ -1,0 +1,266 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// apply is kept as text, so that a huge decision is never decoded all at once.
+type apply struct {
+	relation *model.Relation
+	target   model.Ref
+	// body has its link to the parent, and no precondition yet.
+	body string
+	hash uint64
+}
+
+// serverSet is metadata that a handler may echo from a child that it was shown.
+var serverSet = []string{
+	"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp",
+	"deletionGracePeriodSeconds", "managedFields", "selfLink",
+}
+
+func readApply(q *model.Question, asked *pb.Apply) (apply, error) {
+	r, err := childRelation(q.Controller, asked.Relation)
+	if err != nil {
+		return apply{}, err
+	}
+	a := apply{relation: r, target: model.Ref{Kind: q.Kinds[r.Index]}}
+	if !a.target.Kind.Installed() {
+		return a, fmt.Errorf("relation: the cluster has no kind %s in %s", r.Kind, r.ApiVersion)
+	}
+	if err := a.read(q, asked.Json); err != nil {
+		return a, fmt.Errorf("json: %w", err)
+	}
+	return a, nil
+}
+
+func (a *apply) read(q *model.Question, text string) error {
+	if err := model.CheckJSONObject(text); err != nil {
+		return err
+	}
+	body := model.DecodeTree(text)
+	dropNulls(body)
+	metadata, _ := body["metadata"].(model.Tree)
+	if err := cmp.Or(a.readIdentity(q.Parent, body, metadata), checkStringMaps(metadata, false)); err != nil {
+		return err
+	}
+	for _, field := range serverSet {
+		delete(metadata, field)
+	}
+	for _, field := range []string{"labels", "annotations"} {
+		values, _ := metadata[field].(model.Tree)
+		for key := range values {
+			if model.IsBookkeeping(key) {
+				delete(values, key)
+			}
+		}
+		if len(values) == 0 {
+			delete(metadata, field)
+		}
+	}
+	if a.target.Kind.HasStatus {
+		// The server ignores it, so it would look like drift for ever.
+		delete(body, "status")
+	}
+	if a.target.Kind.IsSecret() {
+		if err := foldStringData(body); err != nil {
+			return err
+		}
+	}
+	if err := a.link(q, body, metadata); err != nil {
+		return err
+	}
+	a.body = model.Encode(body)
+	a.hash = hash(a.body)
+	return a.checkLink(q.Parent)
+}
+
+func (a *apply) readIdentity(parent *model.Object, body, metadata model.Tree) error {
+	kind := a.target.Kind
+	for field, want := range map[string]string{"apiVersion": kind.APIVersion, "kind": kind.Kind} {
+		if given, ok := body[field]; ok && given != "" && given != any(want) {
+			return fmt.Errorf("%s: relation %q holds %s %s", field, a.relation.Name, kind.APIVersion, kind.Kind)
+		}
+		body[field] = want
+	}
+	name, _ := metadata["name"].(string)
+	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/%") {
+		return errors.New("metadata.name: a child needs a name, without / or %")
+	}
+	namespace, isText := metadata["namespace"].(string)
+	switch {
+	case !isText && metadata["namespace"] != nil:
+		return errors.New("metadata.namespace: it must be a string")
+	case !kind.Namespaced && namespace != "":
+		return fmt.Errorf("metadata.namespace: %s is cluster-scoped", kind.Kind)
+	case !kind.Namespaced:
+		delete(metadata, "namespace")
+	default:
+		if namespace = cmp.Or(namespace, parent.Namespace); len(validation.IsDNS1123Label(namespace)) > 0 {
+			return fmt.Errorf("metadata.namespace: a %s needs a namespace, and %q is none", kind.Kind, namespace)
+		}
+		if parent.Namespace != "" && namespace != parent.Namespace && !a.relation.LeavesNamespace() {
+			return fmt.Errorf("metadata.namespace: the link of relation %q does not leave the parent's namespace", a.relation.Name)
+		}
+		metadata["namespace"] = namespace
+	}
+	a.target.Key = model.Key{Namespace: namespace, Name: name}
+	return nil
+}
+
+// link fills in what ties the child to its parent, without overwriting what the handler wrote.
+func (a *apply) link(q *model.Question, body, metadata model.Tree) error {
+	r, parent := a.relation, q.Parent
+	label := func(key, value string) {
+		if labels := model.Subtree(metadata, "labels"); labels[key] == nil {
+			labels[key] = value
+		}
+	}
+	switch link := r.Link.(type) {
+	case *pb.Relation_Tracked:
+		label(model.LabelController, q.Controller.Name)
+		label(model.LabelParentUID, parent.UID)
+		notes := model.Subtree(metadata, "annotations")
+		notes[model.AnnotationParent], notes[model.AnnotationRelation] = parent.Key.String(), r.Name
+		notes[model.AnnotationChild] = model.ChildIdentity(a.target.Kind, a.target.Key)
+	case *pb.Relation_Owner:
+		return addOwner(metadata, parent, model.Find(q.Related[r.Index], a.target.Key))
+	case *pb.Relation_Label:
+		if len(validation.IsValidLabelValue(parent.Name)) > 0 {
+			return fmt.Errorf("metadata.labels: the parent's name does not fit in the label %s, so use a tracked link", link.Label.Key)
+		}
+		label(link.Label.Key, parent.Name)
+		if link.Label.NamespaceKey != "" && parent.Namespace != "" {
+			label(link.Label.NamespaceKey, parent.Namespace)
+		}
+	case *pb.Relation_Field:
+		if !a.links(model.Encode(body), parent) {
+			r.Paths[0].Fill(body, parent.Name)
+			if parent.Namespace != "" {
+				r.NamespacePath.Fill(body, parent.Namespace)
+			}
+		}
+	}
+	return nil
+}
+
+func addOwner(metadata model.Tree, parent, shown *model.Object) error {
+	owners, isList := metadata["ownerReferences"].([]any)
+	if !isList && metadata["ownerReferences"] != nil {
+		return errors.New("metadata.ownerReferences: it must be a list")
+	}
+	for _, owner := range owners {
+		if owner, _ := owner.(model.Tree); owner["uid"] == any(parent.UID) {
+			return nil
+		}
+	}
+	var ours any = model.Tree{
+		"apiVersion": parent.Kind.APIVersion, "kind": parent.Kind.Kind, "name": parent.Name, "uid": parent.UID,
+		"controller": true, "blockOwnerDeletion": true,
+	}
+	if shown != nil {
+		// Somebody else may be its controller, so its reference to the parent stays as it is.
+		for _, owner := range shown.Owners() {
+			if owner.Get("uid").Str == parent.UID {
+				ours = model.Decode(owner)
+			}
+		}
+	}
+	metadata["ownerReferences"] = append(owners, ours)
+	return nil
+}
+
+func (a *apply) links(body string, parent *model.Object) bool {
+	child, err := model.Parse(a.target.Kind, body, false)
+	return err == nil && a.relation.Names(child, parent)
+}
+
+// checkLink refuses a child that no later request would show.
+func (a *apply) checkLink(parent *model.Object) error {
+	r := a.relation
+	if r.ByUID() && r.Selector.Empty() {
+		return nil
+	}
+	child, err := model.Parse(a.target.Kind, a.body, false)
+	switch {
+	case err != nil:
+		return err
+	case !r.Selects(child):
+		return fmt.Errorf("metadata.labels: they do not match the selector %q of relation %q", r.Selector, r.Name)
+	case !r.Names(child, parent):
+		return fmt.Errorf("the object does not name its parent where the link of relation %q looks", r.Name)
+	}
+	return nil
+}
+
+// foldStringData does what the server would, so that the apply can be compared with the Secret.
+func foldStringData(secret model.Tree) error {
+	plain, isTree := secret["stringData"].(model.Tree)
+	if !isTree && secret["stringData"] != nil {
+		return errors.New("stringData: it must be an object")
+	}
+	delete(secret, "stringData")
+	for key, value := range plain {
+		text, isText := value.(string)
+		if !isText {
+			return fmt.Errorf("stringData.%s: it must be a string", key)
+		}
+		model.Subtree(secret, "data")[key] = base64.StdEncoding.EncodeToString([]byte(text))
+	}
+	return nil
+}
+
+// checkStringMaps checks labels and annotations. In a patch, null removes one.
+func checkStringMaps(metadata model.Tree, isPatch bool) error {
+	for _, field := range []string{"labels", "annotations"} {
+		given, present := metadata[field]
+		values, isTree := given.(model.Tree)
+		if present && !isTree {
+			return fmt.Errorf("metadata.%s: it must be an object", field)
+		}
+		for key, value := range values {
+			if _, isText := value.(string); !isText && value != nil {
+				return fmt.Errorf("metadata.%s.%s: it must be a string", field, key)
+			}
+			if isPatch && model.IsBookkeeping(key) {
+				return fmt.Errorf("metadata.%s.%s: only the shim writes it", field, key)
+			}
+		}
+	}
+	return nil
+}
+
+// dropNulls reads null as "not set", which is what encoders of typed objects mean by it.
+func dropNulls(value any) {
+	switch value := value.(type) {
+	case model.Tree:
+		for key, item := range value {
+			if item == nil {
+				delete(value, key)
+			}
+			dropNulls(item)
+		}
+	case []any:
+		for _, item := range value {
+			dropNulls(item)
+		}
+	}
+}
+
+// hash is stored on children, so changing it would rewrite every child whose fields the server
+// normalizes.
+func hash(text string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(text))
+	return h.Sum64()
+}

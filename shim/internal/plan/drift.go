@@ -1,0 +1,203 @@
+package plan
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// drift lists the fields in which an apply would change the object, as paths such as
+// spec.ports[].name.
+//
+// Whoever changes or removes a field takes it from its field manager. So when this very body was
+// applied last, a field that the manager still owns has not drifted, however the server
+// normalized it.
+func drift(body model.Tree, live *model.Object, manager string, applied bool) []string {
+	owned, _ := model.Decode(live.AppliedFields(manager)).(model.Tree)
+	d := &differ{applied: applied}
+	d.tree("", body, model.DecodeTree(live.JSON), owned)
+	return d.fields
+}
+
+type differ struct {
+	applied bool
+	fields  []string
+}
+
+func join(path, key string) string {
+	if path == "" {
+		return key
+	}
+	return path + "." + key
+}
+
+// value compares one field. owned is its FieldsV1 set: nil when it is not ours, and empty when it
+// is ours as a whole.
+func (d *differ) value(path string, want, have any, owned model.Tree) {
+	whole := owned != nil && len(owned) == 0
+	if whole && d.applied || equal(want, have) || have == nil && isEmptyList(want) {
+		return
+	}
+	// Built-in kinds store no zero values.
+	if owned != nil && have == nil && isZero(want) {
+		return
+	}
+	switch want := want.(type) {
+	case model.Tree:
+		if haveTree, isTree := have.(model.Tree); len(want) == 0 && isTree || len(want) > 0 && !whole {
+			d.tree(path, want, haveTree, owned)
+			return
+		}
+	case []any:
+		haveList, _ := have.([]any)
+		if len(owned) > 0 {
+			d.items(path+"[]", want, haveList, owned)
+			return
+		}
+		if owned == nil && d.applied && len(want) == len(haveList) {
+			for i := range want {
+				d.value(path+"[]", want[i], haveList[i], nil)
+			}
+			return
+		}
+	}
+	d.fields = append(d.fields, path)
+}
+
+func (d *differ) tree(path string, want, have, owned model.Tree) {
+	for key, value := range want {
+		inner, _ := owned["f:"+key].(model.Tree)
+		d.value(join(path, key), value, have[key], inner)
+	}
+	for member := range owned {
+		if key, isField := strings.CutPrefix(member, "f:"); isField && want[key] == nil && !d.applied {
+			d.fields = append(d.fields, join(path, key))
+		}
+	}
+}
+
+// items compares a list that is merged by key or by value, where others' items are no drift.
+func (d *differ) items(path string, want, have []any, owned model.Tree) {
+	entries := ownedItems(owned)
+	for _, item := range want {
+		best, matched := []string{path}, -1
+		for i, entry := range entries {
+			if !entry.admits(item) {
+				continue
+			}
+			inner := &differ{applied: d.applied}
+			inner.value(path, item, entry.in(have), entry.fields)
+			if matched < 0 || len(inner.fields) < len(best) {
+				best, matched = inner.fields, i
+			}
+		}
+		if matched >= 0 {
+			entries = slices.Delete(entries, matched, matched+1)
+		} else if slices.ContainsFunc(have, func(other any) bool { return equal(item, other) }) {
+			continue
+		}
+		d.fields = append(d.fields, best...)
+	}
+	if len(entries) > 0 && !d.applied {
+		d.fields = append(d.fields, path)
+	}
+}
+
+// ownedItem is one item of a list in a FieldsV1 set: its key fields, or in a set its value.
+type ownedItem struct {
+	key    any
+	fields model.Tree
+}
+
+func ownedItems(owned model.Tree) (entries []ownedItem) {
+	for _, member := range slices.Sorted(maps.Keys(owned)) {
+		if strings.HasPrefix(member, "k:") || strings.HasPrefix(member, "v:") {
+			fields, _ := owned[member].(model.Tree)
+			entries = append(entries, ownedItem{model.DecodeValue(member[2:]), fields})
+		}
+	}
+	return entries
+}
+
+// admits allows the item to leave out a key field, such as a port's protocol, that has a default.
+func (e ownedItem) admits(item any) bool {
+	key, keyed := e.key.(model.Tree)
+	tree, isTree := item.(model.Tree)
+	if !keyed || !isTree {
+		return equal(e.key, item)
+	}
+	for field, value := range key {
+		if tree[field] != nil && !equal(tree[field], value) {
+			return false
+		}
+	}
+	return true
+}
+
+func (e ownedItem) in(list []any) any {
+	if i := slices.IndexFunc(list, e.admits); i >= 0 {
+		return list[i]
+	}
+	return nil
+}
+
+// extract is the part of a value that a field set owns.
+func extract(value any, owned model.Tree) any {
+	if len(owned) == 0 {
+		return value
+	}
+	switch value := value.(type) {
+	case model.Tree:
+		part := model.Tree{}
+		for key, item := range value {
+			if inner, ours := owned["f:"+key].(model.Tree); ours {
+				part[key] = extract(item, inner)
+			}
+		}
+		return part
+	case []any:
+		entries, part := ownedItems(owned), []any{}
+		for _, item := range value {
+			if i := slices.IndexFunc(entries, func(e ownedItem) bool { return e.admits(item) }); i >= 0 {
+				part = append(part, extract(item, entries[i].fields))
+			}
+		}
+		return part
+	}
+	return value
+}
+
+func equal(a, b any) bool {
+	switch a := a.(type) {
+	case model.Tree:
+		b, ok := b.(model.Tree)
+		return ok && maps.EqualFunc(a, b, equal)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, equal)
+	case json.Number:
+		b, ok := b.(json.Number)
+		return ok && (a == b || equalFloats(a, b))
+	}
+	return a == b
+}
+
+// equalFloats takes 1.0 for 1, but never compares two integers as floats, which would round them.
+func equalFloats(a, b json.Number) bool {
+	x, errA := a.Float64()
+	y, errB := b.Float64()
+	return strings.ContainsAny(string(a+b), ".eE") && errA == nil && errB == nil && x == y
+}
+
+func isEmptyList(value any) bool {
+	list, isList := value.([]any)
+	return isList && len(list) == 0
+}
+
+func isZero(value any) bool {
+	tree, isTree := value.(model.Tree)
+	return isTree && len(tree) == 0 || value == "" || value == false || equal(json.Number("0"), value)
+}

@@ -1,0 +1,122 @@
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// Lessons is what one parent's writes have taught about fields that the server does not keep, so
+// that they are not written again and again. Nil has learnt nothing, and a value never changes.
+type Lessons struct {
+	// undeclared fields are those for which the server refuses a whole apply.
+	undeclared map[kindField]bool
+	// residue is what still differed right after a write.
+	residue map[doneKey]residue
+}
+
+type kindField struct{ kind, field string }
+
+type residue struct {
+	hash   uint64
+	fields []string
+}
+
+func (l *Lessons) clone() *Lessons {
+	next := &Lessons{map[kindField]bool{}, map[doneKey]residue{}}
+	if l != nil {
+		maps.Copy(next.undeclared, l.undeclared)
+		maps.Copy(next.residue, l.residue)
+	}
+	return next
+}
+
+// unexplained drops the fields that this same write has been seen not to change.
+func (l *Lessons) unexplained(verb model.Verb, target model.Ref, want uint64, fields []string) []string {
+	if l == nil {
+		return fields
+	}
+	known := l.residue[doneKey{verb, identify(target)}]
+	return slices.DeleteFunc(fields, func(field string) bool { return known.hash == want && slices.Contains(known.fields, field) })
+}
+
+// AfterWrite compares what was written with what the server stored.
+func (l *Lessons) AfterWrite(step model.Step, stored *model.Object) (*Lessons, []model.Notice) {
+	if step.Verb != model.Apply && step.Verb != model.Status && step.Verb != model.PatchParent {
+		return l, nil
+	}
+	body := model.DecodeTree(step.Body)
+	delete(model.Subtree(body, "metadata"), "resourceVersion")
+	var fields []string
+	switch step.Verb {
+	case model.Apply:
+		fields = drift(body, stored, step.Manager, true)
+	case model.Status:
+		fields = statusDrift(body, stored, step.Manager)
+	default:
+		fields = patchDrift("", body, model.DecodeTree(stored.JSON))
+	}
+	if len(fields) == 0 {
+		return l, nil
+	}
+	next := l.clone()
+	next.residue[doneKey{step.Verb, identify(step.Target)}] = residue{step.Hash, fields}
+	slices.Sort(fields)
+	return next, []model.Notice{prunedNotice(step.Target, strings.Join(slices.Compact(fields), ", "), "the API server does not store it as it was sent")}
+}
+
+var (
+	undeclaredField = regexp.MustCompile(`(?m)(?:^|\s)\.(\S.*?): field not declared in schema`)
+	listSelector    = regexp.MustCompile(`\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\]`)
+)
+
+// AfterRefusal learns from an apply that the server refused for a field that its schema lacks.
+// learnt is false when the error has nothing new to teach.
+func (l *Lessons) AfterRefusal(step model.Step, message string) (next *Lessons, learnt bool) {
+	next = l
+	for _, match := range undeclaredField.FindAllStringSubmatch(message, -1) {
+		key := kindField{step.Target.Kind.Kind, listSelector.ReplaceAllString(match[1], "[]")}
+		if next == nil || !next.undeclared[key] {
+			next = next.clone()
+			next.undeclared[key] = true
+		}
+	}
+	return next, next != l
+}
+
+// dropUndeclared prunes an apply as the server would prune any other write.
+func (p *planner) dropUndeclared(target model.Ref, body model.Tree) {
+	if p.Lessons == nil || len(p.Lessons.undeclared) == 0 {
+		return
+	}
+	var prune func(path string, value any)
+	prune = func(path string, value any) {
+		switch value := value.(type) {
+		case model.Tree:
+			for key, item := range value {
+				field := join(path, key)
+				if !p.Lessons.undeclared[kindField{target.Kind.Kind, field}] {
+					prune(field, item)
+					continue
+				}
+				delete(value, key)
+				if notice := prunedNotice(target, field, "the schema has no such field, so it is left out"); !slices.Contains(p.Notices, notice) {
+					p.Notices = append(p.Notices, notice)
+				}
+			}
+		case []any:
+			for _, item := range value {
+				prune(path+"[]", item)
+			}
+		}
+	}
+	prune("", body)
+}
+
+func prunedNotice(target model.Ref, field, why string) model.Notice {
+	return model.Notice{Reason: model.ReasonFieldPruned, Warning: true, Message: fmt.Sprintf("%s of %s: %s", field, target.Kind.Kind, why)}
+}
