@@ -18,6 +18,7 @@ import (
 	"github.com/outrigger-dev/outrigger/handlers/internal/playlist"
 	"github.com/outrigger-dev/outrigger/handlers/internal/pvccleanup"
 	"github.com/outrigger-dev/outrigger/handlers/internal/rules"
+	"github.com/outrigger-dev/outrigger/internal/version"
 	"github.com/outrigger-dev/outrigger/server"
 )
 
@@ -27,6 +28,7 @@ type config struct {
 	server     server.Options
 	names      []string
 	rulesFiles []string
+	version    bool
 
 	mysqlAdminNamespace        string
 	playlistPreviousFinalizers string
@@ -71,6 +73,9 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		return printUsage(stdout, flags)
 	case err != nil:
 		return fmt.Errorf("%w; see --help", err)
+	case c.version:
+		_, err := fmt.Fprintln(stdout, program, version.String())
+		return err
 	}
 	controllers, err := c.controllers()
 	if err != nil {
@@ -83,6 +88,7 @@ func (c *config) flags() *flag.FlagSet {
 	flags := flag.NewFlagSet(program, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	c.server.AddFlags(flags)
+	flags.BoolVar(&c.version, "version", false, "print the version and exit")
 	flags.Func("rules", "serve the controllers that this YAML `file` declares; repeatable", func(path string) error {
 		c.rulesFiles = append(c.rulesFiles, path)
 		return nil

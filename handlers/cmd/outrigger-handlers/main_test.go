@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/outrigger-dev/outrigger/internal/version"
 )
 
 const guardRule = `version: 1
@@ -62,5 +64,12 @@ func TestHelpListsHandlersAndFlags(t *testing.T) {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the help lacks %q:\n%s", want, &out)
 		}
+	}
+}
+
+func TestVersionNeedsNoHandler(t *testing.T) {
+	var out strings.Builder
+	if err := run(t.Context(), []string{"--version"}, &out); err != nil || out.String() != "outrigger-handlers "+version.String()+"\n" {
+		t.Errorf("printed %q, error %v", &out, err)
 	}
 }
