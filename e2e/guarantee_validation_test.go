@@ -81,7 +81,7 @@ func TestW5InvalidDecisionIsRefusedWhole(t *testing.T) {
 		decision string
 		says     []string
 	}{
-		"unknown-field":        {harness.Sync, validApply, []string{"applies[0]", "99"}},
+		"unknown-field":        {harness.Sync, validApply, []string{"applies[0]", "field 99"}},
 		"undeclared-finalizer": {harness.Sync, validApply + `finalizers {add: "example.com/surprise"}`, []string{"finalizers.add[0]", "example.com/surprise"}},
 		"foreign-finalizer":    {harness.Sync, validApply + `finalizers {remove: "` + foreignFinalizer + `"}`, []string{"finalizers.remove[0]", foreignFinalizer}},
 		"undeclared-relation":  {harness.Sync, validApply + `applies {relation: "mops" json: '{"metadata": {"name": "x"}}'}`, []string{"applies[1].relation", "mops"}},
@@ -136,9 +136,9 @@ func TestW5InvalidDeclarationIsRefusedAndOthersRun(t *testing.T) {
 		edit func(*pb.Controller)
 		says []string
 	}{
-		"unknown-field":   {edit: func(c *pb.Controller) { addUnknownField(c.GetRelations()[0]) }, says: []string{"relations[0]", "99"}},
+		"unknown-field":   {edit: func(c *pb.Controller) { addUnknownField(c.GetRelations()[0]) }, says: []string{"relations[0]", "field 99"}},
 		"unknown-phase":   {edit: func(c *pb.Controller) { c.Phases[0] = 42 }, says: []string{"phases", "42"}},
-		"no-finalize":     {edit: func(c *pb.Controller) { c.Phases = c.Phases[:2] }, says: []string{"finalizers", "FINALIZE"}},
+		"lacks-phase":     {edit: func(c *pb.Controller) { c.Phases = c.Phases[:2] }, says: []string{"finalizers", "FINALIZE"}},
 		"no-finalizer":    {edit: func(c *pb.Controller) { c.Finalizers = nil }, says: []string{"finalizer"}},
 		"no-kind":         {edit: func(c *pb.Controller) { c.Kind = "" }, says: []string{"kind"}},
 		"Bad_Name":        {says: []string{"DNS label"}},
@@ -148,8 +148,8 @@ func TestW5InvalidDeclarationIsRefusedAndOthersRun(t *testing.T) {
 		"twice":           {more: `relations {name: "maps" api_version: "v1" kind: "Secret" role: ROLE_INPUT all {}}`, says: []string{"relations[1].name", "maps"}},
 		"no-link":         {more: relation + `role: ROLE_INPUT}`, says: []string{"relations[1]", "link"}},
 		"no-role":         {more: relation + `owner {}}`, says: []string{"relations[1].role"}},
-		"child-by-all":    {more: relation + `role: ROLE_CHILD all {}}`, says: []string{"relations[1]", "INPUT"}},
-		"child-by-name":   {more: relation + `role: ROLE_CHILD named_by {paths: "spec.secret"}}`, says: []string{"relations[1]", "INPUT"}},
+		"child-by-all":    {more: relation + `role: ROLE_CHILD all {}}`, says: []string{"relations[1].role", "only for inputs"}},
+		"child-by-name":   {more: relation + `role: ROLE_CHILD named_by {paths: "spec.secret"}}`, says: []string{"relations[1].role", "only for inputs"}},
 		"bad-path":        {more: relation + `role: ROLE_INPUT field {paths: "spec..name["}}`, says: []string{"relations[1].field.paths[0]"}},
 		"names-by-absent": {more: relation + `role: ROLE_INPUT named_by {paths: "spec.secret" relation: "nowhere"}}`, says: []string{"relations[1].named_by.relation", "nowhere"}},
 	}

@@ -59,7 +59,9 @@ func TestD6WaitingDeletionSaysWhatFor(t *testing.T) {
 			rig.Shim.AwaitLog(append(test.says, `"controller":"widgets"`, e.Namespace+"/w")...)
 			label := `cause="` + strings.ToLower(strings.TrimPrefix(test.cause.String(), "CAUSE_")) + `"`
 			e.Eventually("the metric with "+label, func() bool {
-				return rig.Shim.Metric("outrigger_blocked_deletions", label) == 1 && rig.Shim.Metric("outrigger_oldest_blocked_deletion_seconds") > 0
+				// A grace period is no cause for alarm, so it has no age.
+				aging := rig.Shim.Metric("outrigger_oldest_blocked_deletion_seconds") > 0
+				return rig.Shim.Metric("outrigger_blocked_deletions", label) == 1 && aging == (test.cause != pb.Wait_CAUSE_GRACE_PERIOD)
 			})
 			explained, err := inspectorOf(e, rig.Shim).Explain(t.Context(), &pb.ExplainRequest{Namespace: e.Namespace, Name: "w"})
 			harness.Must(t, err)
