@@ -58,10 +58,9 @@ func (o *Object) Annotations() map[string]string {
 // Finalizers returns a copy of the finalizers.
 func (o *Object) Finalizers() []string {
 	var names []string
-	gjson.Get(o.Metadata(), "finalizers").ForEach(func(_, name gjson.Result) bool {
+	for _, name := range gjson.Get(o.Metadata(), "finalizers").Array() {
 		names = append(names, name.Str)
-		return true
-	})
+	}
 	return names
 }
 
