@@ -101,8 +101,24 @@ func TestF2OthersFinalizersAreNeitherDroppedNorRestored(t *testing.T) {
 		patch.AwaitArrival()
 		e.RemoveFinalizer(widgetKind, "w", removed)
 		patch.Open()
-		e.Await(widgetKind, "w", func(o *harness.Object) bool { return !o.HasFinalizer(ourFinalizer) })
+		e.Await(widgetKind, "w", isReleased)
 		wantFinalizers(e, "w", kept)
+	})
+	// On a terminating parent the API server itself refuses to restore a finalizer; here it would not.
+	t.Run("releasing a live parent", func(t *testing.T) {
+		e := parallelEnv(t)
+		c := trackingController()
+		c.Selector = "managed!=no"
+		rig := e.Run(c)
+		syncedWidget(e, "w", withFinalizers(removed, ourFinalizer, kept))
+		patch := rig.Proxy.Hold(widgetPatches)
+		e.Patch(widgetKind, "w", deselectPatch)
+		patch.AwaitArrival()
+		e.RemoveFinalizer(widgetKind, "w", removed)
+		e.AddFinalizer(widgetKind, "w", added)
+		patch.Open()
+		e.Await(widgetKind, "w", isReleased)
+		wantFinalizers(e, "w", kept, added)
 	})
 }
 
@@ -130,7 +146,7 @@ func TestF2AnotherClientEditsTheSameLists(t *testing.T) {
 	}
 	for i := range parents {
 		name := fmt.Sprint("w", i)
-		e.Await(widgetKind, name, func(o *harness.Object) bool { return !o.HasFinalizer(ourFinalizer) })
+		e.Await(widgetKind, name, isReleased)
 		wantFinalizers(e, name, theirs(edits))
 	}
 }
@@ -197,7 +213,7 @@ func TestF3LookalikeGetsOneWarningAndStays(t *testing.T) {
 	rig.Handler.AwaitCall(harness.Sync, "w", pokeWidget(e, "w"))
 	rig.Shim.Restart()
 	e.Delete(widgetKind, "w")
-	e.Await(widgetKind, "w", func(o *harness.Object) bool { return !o.HasFinalizer(ourFinalizer) })
+	e.Await(widgetKind, "w", isReleased)
 	e.Consistently(quietSpell, "there is one Warning", func() bool { return len(e.Events(w, "UndeclaredFinalizer")) == 1 })
 	wantFinalizers(e, "w", lookalike, foreignFinalizer)
 }

@@ -19,8 +19,8 @@ type graceMark struct {
 	Start, Deadline       time.Time
 }
 
-func isMarked(o *harness.Object) bool   { return o.GetAnnotations()[graceAnnotation] != "" }
-func isUnmarked(o *harness.Object) bool { return !isMarked(o) }
+func isMarked(o *harness.Object) bool   { return o != nil && o.GetAnnotations()[graceAnnotation] != "" }
+func isUnmarked(o *harness.Object) bool { return o != nil && !isMarked(o) }
 
 func awaitGraceMark(e *harness.Env, child string) (mark graceMark) {
 	e.T.Helper()
