@@ -53,7 +53,7 @@ func TestStoredNamesNeverChange(t *testing.T) {
 	for got, want := range map[string]string{
 		LabelController: "outrigger.dev/controller", LabelParentUID: "outrigger.dev/parent-uid",
 		AnnotationParent: "outrigger.dev/parent", AnnotationRelation: "outrigger.dev/relation", AnnotationChild: "outrigger.dev/child",
-		AnnotationPaused: "outrigger.dev/paused", AnnotationOrphan: "outrigger.dev/orphan",
+		AnnotationUnlinkedFrom: "outrigger.dev/unlinked-from", AnnotationPaused: "outrigger.dev/paused", AnnotationOrphan: "outrigger.dev/orphan",
 		c.AppliedKey(Sync): "outrigger.dev/applied.c", c.AppliedKey(Finalize): "outrigger.dev/applied-finalize.c", c.MarkKey(): "outrigger.dev/delete-after.c",
 		c.Manager(Sync): "outrigger/c", c.Manager(Finalize): "outrigger/c/finalize", c.StatusManager(): "outrigger/c/status",
 		ChildIdentity(configMaps, Key{"ns", "a"}):                              "ConfigMap/ns/a",

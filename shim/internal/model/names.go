@@ -17,6 +17,8 @@ const (
 	AnnotationRelation = prefix + "relation"
 	// AnnotationChild is a tracked child's own identity, which tells it from a copy.
 	AnnotationChild = prefix + "child"
+	// AnnotationUnlinkedFrom is the UID of the parent whose FINALIZE applied a child and let it stay.
+	AnnotationUnlinkedFrom = prefix + "unlinked-from"
 
 	AnnotationPaused = prefix + "paused"
 	AnnotationOrphan = prefix + "orphan"
@@ -74,7 +76,7 @@ func annotationKey(base, controller string) string {
 // IsBookkeeping reports whether only the shim may write this label or annotation.
 func IsBookkeeping(key string) bool {
 	switch key {
-	case LabelController, LabelParentUID, AnnotationParent, AnnotationRelation, AnnotationChild:
+	case LabelController, LabelParentUID, AnnotationParent, AnnotationRelation, AnnotationChild, AnnotationUnlinkedFrom:
 		return true
 	}
 	return strings.HasPrefix(key, appliedPrefix) || strings.HasPrefix(key, markPrefix)

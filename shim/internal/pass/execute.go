@@ -79,6 +79,9 @@ func (r *run) carryOut(ctx context.Context, q *model.Question) error {
 }
 
 func (r *run) planAndExecute(ctx context.Context, in *plan.Input, makePlan func() error) error {
+	if !r.dry {
+		defer r.c.holdEchoes(r.p)()
+	}
 	err := errReplan
 	for i := 0; i < maxPlans && errors.Is(err, errReplan); i++ {
 		if err = makePlan(); err == nil {
@@ -315,6 +318,9 @@ func (r *run) resolveConflict(ctx context.Context, in *plan.Input, step model.St
 	case err != nil:
 		return readFailure(err)
 	case step.Version == "" && live != nil && (!relation.Selects(live) || !relation.Names(live, in.Baseline)):
+		if relink, ours := plan.Relink(step, live, in.Baseline); ours {
+			return cmp.Or(r.writeAll(ctx, in, []model.Step{relink}), error(staleError(fmt.Sprintf("%s is linked again", step.Target))))
+		}
 		return &failure{model.ReasonNotOurs, fmt.Errorf("%s already exists and is no child of this parent through relation %q, so it is left alone: "+
 			"delete it, or have the handler choose another name", step.Target, relation.Name)}
 	case live != nil && live.ResourceVersion == step.Version:

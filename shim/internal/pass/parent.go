@@ -39,9 +39,11 @@ type parent struct {
 	prunedGeneration int64
 	// syncNext asks for a SYNC once PRUNE has had its turn.
 	syncNext *cause
-	due      plan.Due
-	lessons  *plan.Lessons
-	said     *saidSet
+	// echoes is set while a pass writes, and collects the changes that its writes make.
+	echoes  *[]cause
+	due     plan.Due
+	lessons *plan.Lessons
+	said    *saidSet
 
 	referrersConfirmed   bool
 	namespaceTerminating bool
@@ -78,16 +80,15 @@ type pending struct {
 }
 
 func (s *phaseState) note(why cause) {
-	if why.trigger == nil {
-		return
+	for _, next := range why.triggers[max(0, len(why.triggers)-maxTriggers):] {
+		if s.pending == nil {
+			s.pending = &pending{span: why.span}
+		}
+		triggers := slices.DeleteFunc(s.pending.triggers, func(t *pb.Trigger) bool {
+			return t.Type == next.Type && t.Relation == next.Relation && t.Name == next.Name && t.Namespace == next.Namespace
+		})
+		s.pending.triggers = append(triggers[max(0, len(triggers)-maxTriggers+1):], next)
 	}
-	if s.pending == nil {
-		s.pending = &pending{span: why.span}
-	}
-	triggers := slices.DeleteFunc(s.pending.triggers, func(t *pb.Trigger) bool {
-		return t.Type == why.trigger.Type && t.Relation == why.trigger.Relation && t.Name == why.trigger.Name && t.Namespace == why.trigger.Namespace
-	})
-	s.pending.triggers = append(triggers[max(0, len(triggers)-maxTriggers+1):], why.trigger)
 }
 
 func (p *parent) learnNamespaceTerminating() {

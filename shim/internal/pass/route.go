@@ -17,7 +17,7 @@ import (
 
 // cause is why a parent needs a pass.
 type cause struct {
-	trigger  *pb.Trigger
+	triggers []*pb.Trigger
 	span     *trace.SpanContext
 	priority pace.Priority
 	// poke cuts a backoff short.
@@ -41,7 +41,7 @@ func (c *controller) Witness(o *model.Object, fate model.Fate) {
 	after := p.history
 	if !known {
 		for _, l := range c.eachLane() {
-			p.phases[l.phase].note(cause{trigger: added})
+			p.phases[l.phase].note(cause{triggers: []*pb.Trigger{added}})
 		}
 	}
 	if after.Going && p.departure == nil {
@@ -79,7 +79,7 @@ func (c *controller) ParentChanged(change observe.Change) {
 			c.loops.Outside(p.uid, change.New.Ref())
 		}
 	}
-	c.route(p, why)
+	c.changed(p, change, why)
 }
 
 func (c *controller) RelatedChanged(claim model.Claim, r *model.Relation, change observe.Change) {
@@ -106,27 +106,62 @@ func (c *controller) RelatedChanged(claim model.Claim, r *model.Relation, change
 			c.loops.Outside(p.uid, change.Latest().Ref())
 			why.poke = change.New == nil && r.Role != model.Input && c.isBlocked(p)
 		}
-		c.route(p, why)
+		c.changed(p, change, why)
 	}
 }
 
 func (c *controller) causeOf(change observe.Change, relation string) cause {
 	o := change.Latest()
-	why := cause{priority: pace.Urgent, trigger: &pb.Trigger{Type: pb.Trigger_TYPE_MODIFIED, Relation: relation, Namespace: o.Namespace, Name: o.Name}}
+	trigger := &pb.Trigger{Type: pb.Trigger_TYPE_MODIFIED, Relation: relation, Namespace: o.Namespace, Name: o.Name}
+	why := cause{priority: pace.Urgent, triggers: []*pb.Trigger{trigger}}
 	if change.Old == nil {
-		why.trigger.Type = pb.Trigger_TYPE_ADDED
+		trigger.Type = pb.Trigger_TYPE_ADDED
 	} else if change.New == nil {
-		why.trigger.Type = pb.Trigger_TYPE_DELETED
+		trigger.Type = pb.Trigger_TYPE_DELETED
 	}
 	if change.Writer == c.Name {
 		why.priority = pace.Routine
 	}
 	if _, span := telemetry.Tracer().Start(c.ctx, "watch event"); span.SpanContext().IsValid() {
-		span.SetAttributes(attribute.String("controller", c.Name), attribute.String("object", o.String()), attribute.String("type", why.trigger.Type.String()))
+		span.SetAttributes(attribute.String("controller", c.Name), attribute.String("object", o.String()), attribute.String("type", trigger.Type.String()))
 		span.End()
 		why.span = new(span.SpanContext())
 	}
 	return why
+}
+
+// holdEchoes has all the writes of one pass lead to one more pass, and not to one each.
+func (c *controller) holdEchoes(p *parent) (release func()) {
+	var echoes []cause
+	p.mu.Lock()
+	p.echoes = &echoes
+	p.mu.Unlock()
+	return func() {
+		p.mu.Lock()
+		p.echoes = nil
+		p.mu.Unlock()
+		if len(echoes) == 0 {
+			return
+		}
+		all := echoes[0]
+		for _, echo := range echoes[1:] {
+			all.guard, all.triggers = all.guard || echo.guard, append(all.triggers, echo.triggers...)
+		}
+		c.route(p, all)
+	}
+}
+
+// changed routes a parent for a change in the cache.
+func (c *controller) changed(p *parent, change observe.Change, why cause) {
+	p.mu.Lock()
+	held := change.Writer == c.Name && p.echoes != nil
+	if held {
+		*p.echoes = append(*p.echoes, why)
+	}
+	p.mu.Unlock()
+	if !held {
+		c.route(p, why)
+	}
 }
 
 // route queues the parent for the phases that its state calls for.

@@ -177,11 +177,14 @@ func (r *run) lock() (unlock func()) {
 	if r.lane == nil {
 		return func() {}
 	}
-	r.p.acting.Lock()
+	if !r.p.acting.TryLock() {
+		// Another phase's long run of writes must not tie up this phase's workers.
+		r.yield(r.p.acting.Lock)
+	}
 	return r.p.acting.Unlock
 }
 
-// yield hands the worker back during a read that many parents share, so that more can join it.
+// yield hands the worker back for a wait that costs the handler nothing.
 func (r *run) yield(wait func()) {
 	if r.lane != nil {
 		<-r.lane.workers

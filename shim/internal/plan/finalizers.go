@@ -77,7 +77,10 @@ func Unseen(shown, later *model.Observation) (unseen []*model.Object) {
 // garbage collector would otherwise delete.
 func (p *planner) unlinkChildren() {
 	var steps []model.Step
-	unlinked := map[string]bool{}
+	unlinked, applied := map[string]bool{}, map[identity]bool{}
+	for _, a := range p.Decision.applies {
+		applied[identify(a.target)] = true
+	}
 	for r, child := range p.Current.Each(model.Child) {
 		var metadata model.Tree
 		switch {
@@ -99,6 +102,9 @@ func (p *planner) unlinkChildren() {
 		if p.Asked.Orphaning {
 			metadata["ownerReferences"] = otherOwners(child, p.parent)
 		}
+		if child.Annotation(p.c.AppliedKey(model.Finalize)) != "" || applied[identify(child.Ref())] {
+			model.Subtree(metadata, "annotations")[model.AnnotationUnlinkedFrom] = p.parent.UID
+		}
 		unlinked[child.UID] = true
 		step := metadataStep(model.Unlink, p.c, child, metadata)
 		step.Relation = r
@@ -109,6 +115,17 @@ func (p *planner) unlinkChildren() {
 		p.Steps = append(p.Steps, model.Step{Verb: model.ConfirmParent, Target: p.parent.Ref(), Result: model.Planned})
 	}
 	p.Steps = append(p.Steps, steps...)
+}
+
+// Relink turns a create that found the object there into an update, if this very parent unlinked it.
+// That happens when a release is cut short, and FINALIZE asks again for what it no longer sees.
+func Relink(create model.Step, live, parent *model.Object) (model.Step, bool) {
+	if live.Annotation(model.AnnotationUnlinkedFrom) != parent.UID {
+		return model.Step{}, false
+	}
+	step := writeStep(model.Apply, create.Manager, live, model.DecodeTree(create.Body))
+	step.Relation, step.Hash, step.Detail = create.Relation, create.Hash, "link again"
+	return step, true
 }
 
 func otherOwners(child, parent *model.Object) []any {
