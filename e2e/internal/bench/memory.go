@@ -1,0 +1,90 @@
+package bench
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/outrigger-dev/outrigger/e2e/internal/bench/work"
+)
+
+// population has each controller build a population of its own, so that neither caches the
+// other's labels and annotations, and then restarts them in turn.
+func (b *bench) population() []*Table {
+	parents := names("p", 10*b.Parents)
+	title := fmt.Sprintf("%d parents with %d children", len(parents), len(parents)*usualSpec.Children)
+	table := newTable("population", title, controllers...).withRatio(Outrigger, Reconciler)
+	arenas := map[string]*arena{}
+	for _, name := range controllers {
+		a := b.newArena()
+		defer a.close()
+		arenas[name] = a
+		c := b.start(name, a.env, launch{})
+		a.populate(parents, usualSpec)
+		quiesce()
+		used := c.usage()
+		table.add("RSS after creating them, MiB", name, used.rss)
+		table.add("peak RSS while creating them, MiB", name, used.peak)
+		c.profileHeap("population")
+		c.stop()
+	}
+	alternate(b.Rounds, controllers, func(name string) {
+		before, start := b.requests(), time.Now()
+		c := b.start(name, arenas[name].env, expecting(len(parents)))
+		defer c.stop()
+		stopProfile := c.profileCPU("restart")
+		c.awaitExpected()
+		took := time.Since(start)
+		quiesce()
+		used := c.usage()
+		stopProfile()
+		c.profileHeap("restart")
+		made := b.requests().since(before)
+		table.add("restart: until all were reconciled, s", name, took.Seconds())
+		table.add("restart: CPU, s", name, used.cpu)
+		table.add(WritesARestart, name, made.writes)
+		table.add(ReadsARestart, name, made.reads)
+		table.add("restart: RSS afterwards, MiB", name, used.rss)
+		table.add("restart: peak RSS, MiB", name, used.peak)
+	})
+	for _, a := range arenas {
+		a.verifyPopulated(parents, usualSpec)
+	}
+	return []*Table{table}
+}
+
+// unrelated compares fresh processes in a bare and a crowded namespace. With one parent their
+// heaps are a few MiB, so the collector's timing moves the result by far less than in a large heap.
+func (b *bench) unrelated() []*Table {
+	strangers := names("unrelated", 5*b.Parents)
+	table := newTable("unrelated", fmt.Sprintf("%d unrelated ConfigMaps of 10 KiB", len(strangers)), controllers...)
+	bare, crowded := b.newArena(), b.newArena()
+	defer bare.close()
+	defer crowded.close()
+	data := map[string]string{"other": strings.Repeat("x", 10<<10)}
+	crowded.each(b.Workers, strangers, func(name string) error {
+		_, err := crowded.children.Create(crowded.ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
+		return err
+	})
+	footprint := func(name string, a *arena, others int) usage {
+		c, parent := b.start(name, a.env, launch{}), []string{"p"}
+		defer c.stop()
+		a.create(parent, usualSpec)
+		a.awaitSettled(1, others+work.Waves)
+		quiesce()
+		used := c.usage()
+		a.delete(parent)
+		a.await("the parent to go", func() bool { return a.alive == 0 && len(a.payloads) == others })
+		return used
+	}
+	alternate(2*b.Rounds-1, controllers, func(name string) {
+		without, with := footprint(name, bare, 0), footprint(name, crowded, len(strangers))
+		table.add("RSS without them, MiB", name, without.rss)
+		table.add("RSS with them, MiB", name, with.rss)
+		table.add("anonymous RSS added, MiB", name, with.anonymous-without.anonymous)
+	})
+	return []*Table{table}
+}
