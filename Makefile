@@ -13,17 +13,19 @@ GO_TEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test) -run '$(RUN)' $(TES
 .PHONY: build test test-unit test-e2e demo dev lint lint-go clean help
 
 build: ## Build bin/outrigger and bin/outrigger-handlers
-	go build $(if $(LDFLAGS_GO),-ldflags '$(LDFLAGS_GO)') -o bin/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
+	go build $(if $(LDFLAGS_GO),-ldflags '$(LDFLAGS_GO)' )-o bin/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
 
 test: test-unit test-e2e ## Run all tests; RUN=regexp picks some, RACE=1 adds the race detector
 
 test-unit: ## Run the tests that need no control plane
 	$(GO_TEST) ./...
 
-# Go cannot tell that these tests depend on the programs that they build, hence -count=1.
+# Go cannot tell that these tests depend on the programs that they build, hence -count=1. Packages
+# without tests are left out, or RACE=1 would compile Kubernetes a second time.
 test-e2e: bin/demo ## Run the tests on a real control plane
 	@bin/demo -assets >/dev/null
-	cd e2e && $(GO_TEST) -count=1 -parallel $(PARALLEL) -timeout 30m ./...
+	cd e2e && $(GO_TEST) -count=1 -parallel $(PARALLEL) -timeout 30m \
+	  $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 
 demo: build bin/demo ## Play the stories on a real control plane; STORY=name picks one
 	@OUTRIGGER_BIN='$(CURDIR)/bin' bin/demo $(STORY)
