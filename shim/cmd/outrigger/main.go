@@ -34,6 +34,6 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, command.CommandPath())
 	})
-	root.AddCommand(newRunCommand())
+	root.AddCommand(newRunCommand(), newManifestsCommand(), newVersionCommand())
 	return root
 }

@@ -1,54 +1,124 @@
 package call
 
 import (
+	"context"
+	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/resolver"
 )
 
-// resolveInterval is as often as gRPC's DNS resolver agrees to look.
-const resolveInterval = 30 * time.Second
+const (
+	// lookupInterval is how long a replica that was added can go unnoticed.
+	lookupInterval = 5 * time.Second
+	// urgentLookupInterval applies while there is no replica, or one cannot be reached.
+	urgentLookupInterval = time.Second
+	lookupTimeout        = 10 * time.Second
+)
 
 // spreadOverReplicas sends calls to every address behind a name in turn.
 func spreadOverReplicas() []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"round_robin":{}}]}`),
-		grpc.WithResolvers(refreshingBuilder{resolver.Get("dns")}),
+		grpc.WithResolvers(replicaFinder{}),
 	}
 }
 
-// refreshingBuilder finds replicas that were added. By itself gRPC looks again only when a
-// connection breaks.
-type refreshingBuilder struct{ resolver.Builder }
+// replicaFinder stands in for gRPC's DNS resolver, which looks again only when a connection breaks,
+// then at most every 30 s, and up to 2 min after finding nothing. A rolling update is quicker.
+type replicaFinder struct{}
 
-func (b refreshingBuilder) Build(target resolver.Target, conn resolver.ClientConn, options resolver.BuildOptions) (resolver.Resolver, error) {
-	inner, err := b.Builder.Build(target, conn, options)
+func (replicaFinder) Scheme() string { return "dns" }
+
+func (replicaFinder) Build(target resolver.Target, conn resolver.ClientConn, _ resolver.BuildOptions) (resolver.Resolver, error) {
+	host, port, err := net.SplitHostPort(target.Endpoint())
 	if err != nil {
 		return nil, err
 	}
-	r := refreshingResolver{inner, make(chan struct{})}
-	go func() {
-		ticker := time.NewTicker(resolveInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				inner.ResolveNow(resolver.ResolveNowOptions{})
-			case <-r.closed:
-				return
-			}
-		}
-	}()
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &replicas{
+		names: nameServer(target.URL.Host), host: host, port: port, conn: conn,
+		urgent: make(chan struct{}, 1), cancel: cancel, ended: make(chan struct{}),
+	}
+	go r.follow(ctx)
 	return r, nil
 }
 
-type refreshingResolver struct {
-	resolver.Resolver
-	closed chan struct{}
+// nameServer is the one of dns://server/host:port, or else the system's.
+func nameServer(address string) *net.Resolver {
+	if address == "" {
+		return net.DefaultResolver
+	}
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		address = net.JoinHostPort(strings.Trim(address, "[]"), "53")
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}}
 }
 
-func (r refreshingResolver) Close() {
-	close(r.closed)
-	r.Resolver.Close()
+// replicas keeps one connection's addresses current.
+type replicas struct {
+	names      *net.Resolver
+	host, port string
+	conn       resolver.ClientConn
+	known      []string
+	urgent     chan struct{}
+	cancel     context.CancelFunc
+	ended      chan struct{}
+}
+
+func (r *replicas) follow(ctx context.Context) {
+	defer close(r.ended)
+	for ctx.Err() == nil {
+		r.lookUp(ctx)
+		select {
+		case <-time.After(urgentLookupInterval):
+		case <-ctx.Done():
+		}
+		select {
+		case <-time.After(lookupInterval - urgentLookupInterval):
+		case <-r.urgent:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *replicas) lookUp(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	found, err := r.names.LookupHost(ctx, r.host)
+	if err != nil {
+		// The known replicas stay in use: the name server may be all that is down.
+		if r.known == nil {
+			r.conn.ReportError(err)
+		}
+		r.ResolveNow(resolver.ResolveNowOptions{})
+		return
+	}
+	if slices.Sort(found); slices.Equal(found, r.known) {
+		return
+	}
+	r.known = found
+	var state resolver.State
+	for _, ip := range found {
+		state.Endpoints = append(state.Endpoints, resolver.Endpoint{Addresses: []resolver.Address{{Addr: net.JoinHostPort(ip, r.port)}}})
+	}
+	// Round robin refuses only an empty list.
+	_ = r.conn.UpdateState(state)
+}
+
+func (r *replicas) ResolveNow(resolver.ResolveNowOptions) {
+	select {
+	case r.urgent <- struct{}{}:
+	default:
+	}
+}
+
+func (r *replicas) Close() {
+	r.cancel()
+	<-r.ended
 }

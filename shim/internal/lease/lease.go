@@ -11,20 +11,22 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 )
 
-// A standby looks every retryPeriod to 2.2 retryPeriods, so it takes over within 17 s of a crash
-// and 2.2 s of a release.
+// A standby looks every retryPeriod to 2.2 retryPeriods, so it takes over within 16 s of a crash
+// and 1.7 s of a release.
 const (
 	leaseDuration = 12 * time.Second
 	renewDeadline = 8 * time.Second
-	retryPeriod   = time.Second
+	retryPeriod   = 750 * time.Millisecond
 )
 
 // Election is one shim's part in the election.
@@ -32,6 +34,9 @@ type Election struct {
 	client              coordination.LeasesGetter
 	namespace, identity string
 	log                 *slog.Logger
+	// complain is needed because a problem can come and go with every attempt, as when the Lease
+	// may be read and not written.
+	complain rate.Sometimes
 
 	mu sync.Mutex
 	// renewed is when the last successful write of the Lease began; zero when it is not held.
@@ -47,7 +52,7 @@ func New(config *rest.Config, namespace, identity string, log *slog.Logger) (*El
 	if err != nil {
 		return nil, fmt.Errorf("--leader-elect: %w", err)
 	}
-	return &Election{client: client, namespace: namespace, identity: identity, log: log}, nil
+	return &Election{client: client, namespace: namespace, identity: identity, log: log, complain: rate.Sometimes{Interval: time.Minute}}, nil
 }
 
 // DefaultName gives shims that do the same work the same Lease, and others another.
@@ -183,14 +188,22 @@ func (l *watchedLock) note(ctx context.Context, err error) {
 		e.problem = ""
 	case e.problem == "":
 		e.problem = fmt.Sprintf("cannot use the Lease %s: %v", l.Describe(), err)
-		e.log.Error(e.problem)
+		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			e.problem += "; grant get, create and update on leases there, or set --leader-elect-namespace"
+		}
+		e.complain.Do(func() { e.log.Error(e.problem) })
 	}
 }
 
 // release lets a standby take over at once. If it fails, the Lease runs out by itself.
 func (l *watchedLock) release(ctx context.Context) {
-	if record, _, err := l.Interface.Get(ctx); err == nil && record.HolderIdentity == l.election.identity {
+	// A renewal that was cancelled on its way can still land between the read and the write.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		record, _, err := l.Interface.Get(ctx)
+		if err != nil || record.HolderIdentity != l.election.identity {
+			return err
+		}
 		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
-		_ = l.Interface.Update(ctx, *record)
-	}
+		return l.Interface.Update(ctx, *record)
+	})
 }

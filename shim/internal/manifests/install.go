@@ -1,0 +1,112 @@
+package manifests
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// Install is one Deployment of a handler and the shim. Errors name the flags that set its fields.
+type Install struct {
+	Name, Namespace     string
+	Image, HandlerImage string
+	HandlerArgs         []string
+	Rules               []RulesFile
+	Replicas            int32
+	// Watched confines the shim and its rights to these namespaces; none means all.
+	Watched         []string
+	AdmissionPolicy bool
+}
+
+// Check refuses what the API server or the kubelet would.
+func (in *Install) Check() error {
+	for _, required := range [][2]string{{"name", in.Name}, {"namespace", in.Namespace}, {"image", in.Image}, {"handler-image", in.HandlerImage}} {
+		switch flag, value := required[0], required[1]; {
+		case value == "":
+			return fmt.Errorf("--%s is required", flag)
+		case !strings.HasSuffix(flag, "image"):
+			if err := checkLabel(flag, value); err != nil {
+				return err
+			}
+		case strings.ContainsFunc(value, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }):
+			return fmt.Errorf("--%s: %q is no image reference", flag, value)
+		}
+	}
+	for _, namespace := range in.Watched {
+		if err := checkLabel("watch-namespace", namespace); err != nil {
+			return err
+		}
+	}
+	for _, arg := range in.HandlerArgs {
+		if !utf8.ValidString(arg) {
+			return fmt.Errorf("--handler-arg: %q is not UTF-8", arg)
+		}
+	}
+	if in.Replicas < 1 {
+		return fmt.Errorf("--replicas is %d, and must be positive", in.Replicas)
+	}
+	return checkRules(in.Rules)
+}
+
+func checkLabel(flag, value string) error {
+	if len(validation.IsDNS1123Label(value)) > 0 {
+		return fmt.Errorf("--%s: %q is no DNS label: use up to 63 lower-case letters, digits and dashes", flag, value)
+	}
+	return nil
+}
+
+// Render returns the manifests in the order to apply them, and notes for the user.
+func (in Install) Render(needs []Needs) (text []byte, notes []string, err error) {
+	in.Watched = slices.Compact(slices.Sorted(slices.Values(in.Watched)))
+	objects := []model.Tree{in.object("v1", "ServiceAccount", in.Namespace, in.Name, model.Tree{"automountServiceAccountToken": false})}
+	objects = append(objects, in.rbac(needs)...)
+	if len(in.Rules) > 0 {
+		objects = append(objects, in.rulesConfigMap())
+	}
+	objects = append(objects, in.deployment())
+	if in.AdmissionPolicy {
+		objects = append(objects, in.admission(needs)...)
+	}
+	documents := make([][]byte, len(objects))
+	for i, object := range objects {
+		if documents[i], err = yaml.Marshal(object); err != nil {
+			return nil, nil, err
+		}
+	}
+	return bytes.Join(documents, []byte("---\n")), in.notes(needs), nil
+}
+
+func (in *Install) notes(needs []Needs) (notes []string) {
+	for _, n := range needs {
+		notes = append(notes, n.beyond(in.Watched)...)
+		if in.AdmissionPolicy && n.AdmissionPolicy == nil {
+			notes = append(notes, fmt.Sprintf("controller %s gets no admission policy, because it adds no finalizer by itself", n.Name))
+		}
+	}
+	if strings.HasPrefix(path.Base(in.HandlerImage), "outrigger-handlers") && len(in.HandlerArgs)+len(in.Rules) == 0 {
+		notes = append(notes, "outrigger-handlers will not start without being told what to serve: add --handler-arg NAME or --rules FILE")
+	}
+	return notes
+}
+
+func (in *Install) labels() map[string]string {
+	return map[string]string{"app.kubernetes.io/name": "outrigger", "app.kubernetes.io/instance": in.Name}
+}
+
+func (in *Install) object(apiVersion, kind, namespace, name string, body model.Tree) model.Tree {
+	metadata := model.Tree{"name": name, "labels": in.labels()}
+	if namespace != "" {
+		metadata["namespace"] = namespace
+	}
+	body["apiVersion"], body["kind"], body["metadata"] = apiVersion, kind, metadata
+	return body
+}
