@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/outrigger-dev/outrigger/internal/version"
+	"github.com/outrigger-dev/outrigger/shim/internal/render"
 )
 
 func main() {
@@ -18,7 +20,10 @@ func main() {
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
 	if err := newRootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "outrigger:", err)
+		// An error may quote a handler or an object.
+		for line := range strings.Lines("outrigger: " + err.Error()) {
+			fmt.Fprintln(os.Stderr, render.Harmless(strings.TrimSuffix(line, "\n")))
+		}
 		os.Exit(1)
 	}
 }
@@ -34,6 +39,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, command.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newManifestsCommand(), newVersionCommand())
+	root.AddCommand(newRunCommand(), newExplainCommand(), newHistoryCommand(), newDoctorCommand(), newReleaseCommand(), newCheckCommand(),
+		newManifestsCommand(), newVersionCommand())
 	return root
 }

@@ -1,0 +1,112 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+// tearDown deletes the parent three ways, each from the state in which its life ended.
+func (p *play) tearDown(ctx context.Context) {
+	finalizers := p.world.get(p.parent).Finalizers()
+	for _, f := range p.c.Finalizers {
+		if !slices.Contains(finalizers, f.Name) {
+			finalizers = append(finalizers, f.Name)
+		}
+	}
+	p.world.patch(p.parent, model.Tree{"metadata": model.Tree{
+		"finalizers": finalizers, "deletionTimestamp": time.Now().UTC().Format(time.RFC3339), "generation": p.world.get(p.parent).Generation + 1,
+	}})
+	p.removeRelated(func(r *model.Relation) bool { return r.Role == model.Referrer })
+	deleted := p.world
+
+	p.world = deleted.clone()
+	orphaning := p.world.get(p.parent).Annotation(model.AnnotationOrphan) == "true" || slices.Contains(finalizers, model.FinalizerOrphan)
+	if why, released := p.finalize(ctx, model.Question{Orphaning: orphaning}); why != "" {
+		p.fault(NeverReleases, "FINALIZE %s, although all that it deletes has gone and all that it applies has finished", why)
+		return
+	} else if !released {
+		return
+	}
+	p.world = deleted.clone()
+	if why, _ := p.finalize(ctx, model.Question{Orphaning: true}); why != "" {
+		p.remark("with orphaning set the children stay, and FINALIZE %s: release in the decision that deletes them, which the shim carries out in order", why)
+	}
+	if p.world = deleted.clone(); p.parent.Namespace == "" {
+		return
+	}
+	if why, _ := p.finalize(ctx, model.Question{Orphaning: orphaning, NamespaceTerminating: true}); why != "" {
+		p.remark("with namespace_terminating set nothing can be created, and FINALIZE %s, which would hold up the namespace's deletion", why)
+	}
+}
+
+// finalize asks until the parent is released. When FINALIZE stalls, the world moves as a real one
+// might. With neither a reason nor a release, the check cannot tell.
+func (p *play) finalize(ctx context.Context, flags model.Question) (why string, released bool) {
+	flags.Phase = model.Finalize
+	var t *turn
+	finished := map[string]bool{}
+	for round, idle := 0, 0; round < maxRounds; round++ {
+		if t = p.takeTurn(ctx, new(flags)); t == nil {
+			return "", false
+		} else if !p.c.Holds(p.world.get(p.parent)) {
+			return "", true
+		}
+		if idle++; t.pending || slices.ContainsFunc(t.writes, func(s model.Step) bool { return s.Verb == model.Delete || isCreate(s) }) {
+			idle = 0
+		}
+		if len(t.writes) > 0 && idle < maxIdleRounds || t.pending {
+			continue
+		}
+		if idle = 0; !p.finishChildren(finished) && !p.removeRelated(comesAndGoes) {
+			break
+		}
+	}
+	held := slices.DeleteFunc(p.world.get(p.parent).Finalizers(), func(name string) bool { return p.c.Finalizer(name) == nil })
+	why = "never removes " + strings.Join(held, ", ") + " (" + cmp.Or(t.Text(t.answer.Reason), "it gives no reason") + ")"
+	if t.answer.Retry {
+		p.remark("FINALIZE %s and asks for a retry, so it may be waiting for an outside system", why)
+		return "", false
+	}
+	for _, apply := range t.answer.Applies {
+		if r := p.c.Relation(apply.Relation); !isBuiltIn(r.ApiVersion) {
+			p.remark("FINALIZE %s, and may be waiting for a status that only the controller of %s writes", why, r.Kind)
+			return "", false
+		}
+	}
+	return why, false
+}
+
+// finishChildren reports whether a child had not been finished at its present generation.
+func (p *play) finishChildren(finished map[string]bool) (moved bool) {
+	for _, child := range p.observe().Each(model.Child) {
+		if version := fmt.Sprint(child.UID, child.Generation); !finished[version] {
+			finished[version], moved = true, true
+			p.world.finish(child.Ref())
+		}
+	}
+	return moved
+}
+
+// comesAndGoes is true of inputs such as Pods, which name the parent and which others remove.
+func comesAndGoes(r *model.Relation) bool {
+	return r.Role == model.Input && r.GetNamedBy() == nil && r.GetAll() == nil
+}
+
+func (p *play) removeRelated(wanted func(*model.Relation) bool) (removed bool) {
+	seen := p.observe()
+	for _, r := range p.c.Relations {
+		for _, o := range seen.Related[r.Index] {
+			if wanted(r) && o.UID != p.parent.UID {
+				p.world.remove(o.Ref())
+				removed = true
+			}
+		}
+	}
+	return removed
+}
