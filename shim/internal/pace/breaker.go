@@ -57,6 +57,17 @@ func (b *breaker) state() BreakerState {
 	}
 }
 
+// clearFailures closes the breaker with the last parent that fails: no probe is left to do that.
+func (l *Lane) clearFailures(e *entry) {
+	if e.failures == 0 {
+		return
+	}
+	e.failures = 0
+	if l.failing--; l.failing == 0 && !l.breaker.closed() {
+		l.breaker = newBreaker()
+	}
+}
+
 // ResetBreaker closes the breaker, for a handler that has just come back.
 func (l *Lane) ResetBreaker() {
 	l.mu.Lock()

@@ -20,8 +20,12 @@ type Lane struct {
 	mu sync.Mutex
 	// entries exist only for parents with a timer or a failure to remember.
 	entries map[string]*entry
-	waiting waitingRoom
-	metered int
+	// retries and loops wait for the budget apart and take turns, so that neither starves the other.
+	retries, loops waitingRoom
+	loopsTurn      bool
+	metered        int
+	// failing counts the entries that have failures.
+	failing int
 	breaker *breaker
 }
 
@@ -32,7 +36,8 @@ type entry struct {
 	held  bool
 	until time.Time
 	timer *time.Timer
-	// slot is its place in the waiting room, or -1.
+	// room is where it waits for the budget, if it does, and slot its place there.
+	room      *waitingRoom
 	slot      int
 	poked     bool
 	lastPoked time.Time
@@ -87,7 +92,7 @@ func (l *Lane) enqueue(uid string, priority Priority) {
 func (l *Lane) entry(uid string) *entry {
 	e := l.entries[uid]
 	if e == nil {
-		e = &entry{uid: uid, slot: -1}
+		e = &entry{uid: uid}
 		l.entries[uid] = e
 	}
 	return e
@@ -152,7 +157,7 @@ func (l *Lane) disarm(e *entry) {
 		e.timer.Stop()
 		e.timer = nil
 	}
-	l.waiting.leave(e)
+	e.leaveRoom()
 }
 
 // Outcome is how a pass ended. The zero value is a pass that settled nothing and needs no other.
@@ -195,11 +200,13 @@ func (l *Lane) Done(ticket Ticket, outcome Outcome) {
 	}
 	e := l.entry(ticket.UID)
 	if outcome.Succeeded {
-		e.failures = 0
+		l.clearFailures(e)
 	}
 	switch {
 	case outcome.Failed:
-		e.failures++
+		if e.failures++; e.failures == 1 {
+			l.failing++
+		}
 		delay := max(backoff(e.failures), outcome.Hold)
 		if outcome.Permanent {
 			delay = longestBackoff
@@ -219,8 +226,7 @@ func (l *Lane) Done(ticket Ticket, outcome Outcome) {
 func (l *Lane) schedule(e *entry, wake Wake) {
 	fire := func() {
 		if wake.Metered {
-			l.waiting.enter(e)
-			l.wakeMeter()
+			l.awaitBudget(e)
 			return
 		}
 		e.held = false
@@ -242,6 +248,7 @@ func (l *Lane) Forget(uid string) {
 			l.metered--
 			l.wakeMeter()
 		}
+		l.clearFailures(e)
 		delete(l.entries, uid)
 	}
 }

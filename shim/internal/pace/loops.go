@@ -18,6 +18,10 @@ const (
 	churnInALoop = 20
 	// passesInALoop is for passes that each make something new, with no cause from outside.
 	passesInALoop = 1000
+	// After unpromptedInALoop passes that wrote with no edit to prompt them and never settled, an edit
+	// within reactionTime of a write is another client's answer to it, and excuses nothing.
+	unpromptedInALoop = 10
+	reactionTime      = time.Second
 	// quietToForget is how long a settled parent's writes are remembered.
 	quietToForget = 10 * time.Second
 )
@@ -35,6 +39,10 @@ type streak struct {
 	passes, churn int
 	strikes       [model.Finalize + 1]int
 	lastPhase     model.Phase
+	lastWrote     time.Time
+	// prompted says that an edit came after the last write; unprompted counts the passes without one.
+	prompted   bool
+	unprompted int
 	// contested is the parent's field that a patch last wrote.
 	contested string
 	// forgetAt is zero while the parent has not settled.
@@ -87,7 +95,10 @@ func (l *Loops) Wrote(uid string, phase model.Phase, writes []model.Step) *Loop 
 		s = &streak{targets: map[uint64]*target{}}
 		l.streaks[uid] = s
 	}
-	s.lastPhase, s.forgetAt = phase, time.Time{}
+	if !s.prompted {
+		s.unprompted++
+	}
+	s.lastPhase, s.lastWrote, s.prompted, s.forgetAt = phase, time.Now(), false, time.Time{}
 	s.passes++
 	progress, churned := false, false
 	for _, write := range writes {
@@ -169,7 +180,7 @@ func (l *Loops) Settled(uid string, phase model.Phase) {
 		return
 	}
 	s.excuse(nil)
-	s.passes = 0
+	s.passes, s.unprompted = 0, 0
 	// Another phase of the same loop may still be backing off.
 	s.forgetAt = time.Now().Add(quietToForget)
 	for other, strikes := range s.strikes {
@@ -197,15 +208,20 @@ func (l *Loops) Outside(uid string, changed model.Ref) {
 	}
 }
 
-// Edited takes somebody else's edit of the parent's fields, which starts the count anew. It reports
-// false for a move in a fight over a field that the handler patches.
+// Edited takes somebody else's edit of the parent's fields, which starts the count anew unless it is
+// part of the loop. It reports false for a mere move in a fight over a field that the handler patches.
 func (l *Loops) Edited(uid string, fields []string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if s := l.streaks[uid]; s != nil && len(fields) == 1 && fields[0] == s.contested {
-		return false
+	switch s := l.streaks[uid]; {
+	case s == nil:
+	case slices.Contains(fields, s.contested):
+		return len(fields) > 1 || !s.looping()
+	case s.unprompted == 0 || time.Since(s.lastWrote) > reactionTime:
+		delete(l.streaks, uid)
+	case s.unprompted < unpromptedInALoop:
+		l.streaks[uid] = &streak{targets: map[uint64]*target{}, lastPhase: s.lastPhase, lastWrote: s.lastWrote, prompted: true, unprompted: s.unprompted}
 	}
-	delete(l.streaks, uid)
 	return true
 }
 

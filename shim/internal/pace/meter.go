@@ -8,14 +8,14 @@ import (
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
 )
 
-// Meter lets repeated retries and loops out of the waiting room, fewest failures first, as the
-// budget and the breaker allow. It runs until ctx ends.
+// Meter lets repeated retries and loops out of the waiting rooms as the budget and the breaker
+// allow. It runs until ctx ends.
 func (l *Lane) Meter(ctx context.Context) {
 	var lastProbe time.Time
 	for ctx.Err() == nil {
 		ready, blockedByBreaker := l.canAdmit(lastProbe)
 		if ready {
-			if l.budget.limiter.Wait(ctx) == nil && l.admit() {
+			if l.budget.limiter.Wait(ctx) == nil && l.admit(lastProbe) {
 				lastProbe = time.Now()
 			}
 			continue
@@ -40,27 +40,54 @@ func (l *Lane) wakeMeter() {
 	}
 }
 
+func (l *Lane) awaitBudget(e *entry) {
+	if e.room = &l.loops; e.failures > 0 {
+		e.room = &l.retries
+	}
+	heap.Push(e.room, e)
+	l.wakeMeter()
+}
+
+func (e *entry) leaveRoom() {
+	if e.room != nil {
+		heap.Remove(e.room, e.slot)
+		e.room = nil
+	}
+}
+
+// nextInLine runs with mu held. It is nil when nobody may go now.
+func (l *Lane) nextInLine(lastProbe time.Time) *entry {
+	state := l.breaker.state()
+	mayRetry := len(l.retries) > 0 && (state == pb.PhaseStatus_BREAKER_CLOSED ||
+		state == pb.PhaseStatus_BREAKER_HALF_OPEN && time.Since(lastProbe) >= probeInterval)
+	switch {
+	case l.metered >= l.share:
+		return nil
+	case len(l.loops) > 0 && (l.loopsTurn || !mayRetry):
+		return l.loops[0]
+	case mayRetry:
+		return l.retries[0]
+	}
+	return nil
+}
+
 func (l *Lane) canAdmit(lastProbe time.Time) (ready, blockedByBreaker bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == 0 || l.metered >= l.share {
-		return false, false
-	}
-	state := l.breaker.state()
-	ready = l.waiting[0].failures == 0 || state == pb.PhaseStatus_BREAKER_CLOSED ||
-		state == pb.PhaseStatus_BREAKER_HALF_OPEN && time.Since(lastProbe) >= probeInterval
-	return ready, !ready
+	return l.nextInLine(lastProbe) != nil, len(l.retries) > 0 && l.metered < l.share
 }
 
 // admit reports whether the pass that it let out is a probe.
-func (l *Lane) admit() (probe bool) {
+func (l *Lane) admit(lastProbe time.Time) (probe bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.waiting) == 0 || l.waiting[0].failures > 0 && l.breaker.state() == pb.PhaseStatus_BREAKER_OPEN {
+	e := l.nextInLine(lastProbe)
+	if e == nil {
 		return false
 	}
-	e := heap.Pop(&l.waiting).(*entry)
+	e.leaveRoom()
 	e.held, e.admitted, e.probe = false, true, e.failures > 0 && !l.breaker.closed()
+	l.loopsTurn = e.failures > 0
 	l.metered++
 	l.enqueue(e.uid, Routine)
 	return e.probe
@@ -68,14 +95,6 @@ func (l *Lane) admit() (probe bool) {
 
 // waitingRoom is a heap of entries: fewest failures first, and among those the longest due.
 type waitingRoom []*entry
-
-func (w *waitingRoom) enter(e *entry) { heap.Push(w, e) }
-
-func (w *waitingRoom) leave(e *entry) {
-	if e.slot >= 0 {
-		heap.Remove(w, e.slot)
-	}
-}
 
 func (w *waitingRoom) Len() int { return len(*w) }
 
@@ -101,6 +120,6 @@ func (w *waitingRoom) Push(item any) {
 func (w *waitingRoom) Pop() any {
 	last := len(*w) - 1
 	e := (*w)[last]
-	(*w)[last], *w, e.slot = nil, (*w)[:last], -1
+	(*w)[last], *w = nil, (*w)[:last]
 	return e
 }

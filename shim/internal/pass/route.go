@@ -74,6 +74,9 @@ func (c *controller) ParentChanged(change observe.Change) {
 	why.guard = true
 	if change.Writer != c.Name && change.Old != nil {
 		if fields := plan.EditedFields(change.Old, change.New); len(fields) > 0 {
+			if change.New.Deleting != change.Old.Deleting {
+				c.loops.Forget(p.uid)
+			}
 			why.poke = c.loops.Edited(p.uid, fields)
 		} else {
 			c.loops.Outside(p.uid, change.New.Ref())

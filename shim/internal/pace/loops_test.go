@@ -1,0 +1,169 @@
+package pace
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+const uid = "uid"
+
+var parent = model.Ref{Kind: &model.Kind{Kind: "Widget"}, Key: model.Key{Name: "w"}}
+
+func child(n int) model.Ref {
+	return model.Ref{Kind: &model.Kind{Kind: "ConfigMap"}, Key: model.Key{Name: fmt.Sprint(n)}}
+}
+
+func toParent(verb model.Verb, value int) model.Step {
+	return model.Step{Verb: verb, Target: parent, Field: "spec.owner", Hash: uint64(value), Result: model.Configured}
+}
+
+func toChild(verb model.Verb, result model.Result, n, value int) model.Step {
+	return model.Step{Verb: verb, Target: child(n), Relation: &model.Relation{}, Hash: uint64(value), Result: result}
+}
+
+func create(n int) model.Step { return toChild(model.Apply, model.Created, n, 0) }
+func remove(n int) model.Step { return toChild(model.Delete, model.Deleted, n, 0) }
+
+// A script tells Loops what happens before its nth pass, and returns that pass's writes.
+type script func(l *Loops, n int) []model.Step
+
+func steps(writes ...model.Step) []model.Step { return writes }
+
+func (s script) passesUntilLoop(l *Loops, limit int) int {
+	for n := range limit {
+		if l.Wrote(uid, model.Sync, s(l, n)) != nil {
+			return n + 1
+		}
+	}
+	return 0
+}
+
+func clock(_ *Loops, n int) []model.Step { return steps(toParent(model.Status, n)) }
+
+func TestLoopsAreFound(t *testing.T) {
+	fight := func(fields ...string) script {
+		return func(l *Loops, _ int) []model.Step {
+			l.Settled(uid, model.Sync)
+			l.Edited(uid, fields)
+			return steps(toParent(model.PatchParent, 0))
+		}
+	}
+	for name, test := range map[string]struct {
+		within int
+		script script
+	}{
+		"a clock": {7, clock},
+		"a finalizer added and removed": {8, func(_ *Loops, n int) []model.Step {
+			return steps(toParent([]model.Verb{model.AddFinalizers, model.RemoveFinalizers}[n%2], 0))
+		}},
+		"a child created and deleted":   {8, func(_ *Loops, n int) []model.Step { return steps([]model.Step{create(0), remove(0)}[n%2]) }},
+		"the same under ever new names": {40, func(_ *Loops, n int) []model.Step { return steps([]model.Step{create(n / 2), remove(n / 2)}[n%2]) }},
+		"children without end":          {1000, func(_ *Loops, n int) []model.Step { return steps(create(n)) }},
+		"a fight over a child": {7, func(l *Loops, _ int) []model.Step {
+			l.Settled(uid, model.Sync)
+			l.Outside(uid, child(0))
+			return steps(toChild(model.Apply, model.Configured, 0, 0))
+		}},
+		"a fight over the spec":                 {7, fight("spec.owner")},
+		"a fight in which the rival also signs": {7, fight("metadata.annotations.at", "spec.owner")},
+		"a clock that another client answers with edits": {25, func(l *Loops, n int) []model.Step {
+			if n%3 == 0 {
+				l.Edited(uid, []string{"metadata.annotations.seen"})
+			}
+			return clock(l, n)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				wantBetween(t, "passes until it is found", test.script.passesUntilLoop(&Loops{}, 2000), 5, test.within)
+			})
+		})
+	}
+}
+
+func TestProgressIsNoLoop(t *testing.T) {
+	for name, script := range map[string]script{
+		"a child a pass, with a count in the status": func(_ *Loops, n int) []model.Step { return steps(create(n), toParent(model.Status, n)) },
+		"a wave a pass, with a count in the status":  func(_ *Loops, n int) []model.Step { return steps(remove(n), toParent(model.Status, n)) },
+		"following an input":                         func(l *Loops, n int) []model.Step { l.Outside(uid, child(0)); return clock(l, n) },
+		"following edits that leave no time to settle": func(l *Loops, n int) []model.Step {
+			l.Edited(uid, []string{"spec.value"})
+			return clock(l, n)
+		},
+		"following edits in three steps each": func(l *Loops, n int) []model.Step {
+			if n%3 == 0 {
+				l.Settled(uid, model.Sync)
+				l.Edited(uid, []string{"spec.value"})
+			}
+			return clock(l, n)
+		},
+		"polling an outside system": func(l *Loops, n int) []model.Step { l.Settled(uid, model.Sync); return clock(l, n) },
+		"repairing drift now and then": func(l *Loops, _ int) []model.Step {
+			l.Settled(uid, model.Sync)
+			time.Sleep(time.Minute)
+			l.Sweep()
+			return steps(toChild(model.Apply, model.Configured, 0, 0))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				if n := script.passesUntilLoop(&Loops{}, 500); n > 0 {
+					t.Errorf("pass %d was taken for a loop", n)
+				}
+			})
+		})
+	}
+}
+
+func TestLoopIsNewOnceAndKeepsToItsBudget(t *testing.T) {
+	var l Loops
+	writes, found := 0, 0
+	for elapsed := time.Duration(0); elapsed < time.Minute && writes < 100; writes++ {
+		if loop := l.Wrote(uid, model.Sync, clock(&l, writes)); loop != nil {
+			if elapsed += loop.Hold; loop.New {
+				found++
+			}
+		}
+	}
+	wantBetween(t, "writes in the first minute", writes, 7, 25)
+	wantBetween(t, "times that the loop was new", found, 1, 1)
+}
+
+func TestEditOfAPatchedFieldIsAnEditUntilThereIsAFight(t *testing.T) {
+	var l Loops
+	for fighting := false; !fighting; {
+		fighting = l.Wrote(uid, model.Sync, steps(toParent(model.PatchParent, 0))) != nil
+		if l.Edited(uid, []string{"spec.owner"}) == fighting {
+			t.Fatalf("Edited says %t, and so does Wrote", fighting)
+		}
+	}
+}
+
+func TestLoopEndsAndIsForgotten(t *testing.T) {
+	for name, end := range map[string]func(*Loops){
+		"it settles": func(l *Loops) { l.Settled(uid, model.Sync); time.Sleep(quietToForget + time.Second) },
+		"somebody edits the parent": func(l *Loops) {
+			time.Sleep(time.Minute)
+			l.Edited(uid, []string{"spec.value"})
+		},
+		"the parent goes": func(l *Loops) { l.Forget(uid) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var l Loops
+				for n := range 50 {
+					l.Wrote(uid, model.Sync, clock(&l, n))
+				}
+				l.Settled(uid, model.Prune)
+				wantBetween(t, "loops before", l.Sweep(), 1, 1)
+				end(&l)
+				wantBetween(t, "loops after", l.Sweep(), 0, 0)
+				wantBetween(t, "parents that are remembered", len(l.streaks), 0, 0)
+			})
+		})
+	}
+}
