@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
@@ -23,6 +24,9 @@ const largestStreamed = 2 << 20
 
 const maxErrorBytes = 4096
 
+// timerSlack allows for a server that rounds a deadline down.
+const timerSlack = 5 * time.Millisecond
+
 // ErrNotSent says that the handler went down before the request left.
 var ErrNotSent = errors.New("the handler is down")
 
@@ -32,7 +36,7 @@ type Error struct {
 	Message string
 	// Lost says that the connection broke while the request was in flight.
 	Lost bool
-	// TooLarge says that the request was refused for its size.
+	// TooLarge says that the request or its answer was refused for its size.
 	TooLarge bool
 }
 
@@ -73,33 +77,52 @@ func (c *Client) Call(ctx context.Context, request *pb.ReconcileRequest, options
 		answer, err = s.stream.call(ctx, request, options)
 	}
 	if errors.Is(err, errNoStream) {
-		if traceparent := telemetry.Traceparent(ctx); traceparent != "" {
-			ctx = metadata.AppendToOutgoingContext(ctx, telemetry.TraceparentKey, traceparent)
-		}
-		answer, err = c.service.Reconcile(ctx, request)
+		answer, err = c.callUnary(ctx, request)
 	}
 	if err == nil || errors.Is(err, ErrNotSent) {
 		return answer, err
 	}
-	return nil, c.explain(err, s, size, options.Timeout)
+	if deadline, _ := ctx.Deadline(); time.Until(deadline) < timerSlack {
+		// The code alone would not tell this from a timeout of something that the handler called.
+		return nil, &Error{Code: codes.DeadlineExceeded, Message: fmt.Sprintf("the handler did not answer within %s", options.Timeout)}
+	}
+	return nil, c.explain(err, s, size)
 }
 
-func (c *Client) explain(err error, s *session, size int, timeout time.Duration) *Error {
+func (c *Client) callUnary(ctx context.Context, request *pb.ReconcileRequest) (*pb.ReconcileResponse, error) {
+	if traceparent := telemetry.Traceparent(ctx); traceparent != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, telemetry.TraceparentKey, traceparent)
+	}
+	var header, trailer metadata.MD
+	answer, err := c.service.Reconcile(ctx, request, grpc.Header(&header), grpc.Trailer(&trailer))
+	// A handler's own UNAVAILABLE comes with a content-type. The connection's state changes too late to tell.
+	if status.Code(err) == codes.Unavailable && len(header)+len(trailer) == 0 {
+		return nil, lost(err)
+	}
+	return answer, err
+}
+
+func (c *Client) explain(err error, s *session, size int) *Error {
 	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure
 	}
 	reply := status.Convert(err)
+	if _, why, refused := strings.Cut(reply.Message(), unreadable); refused {
+		return &Error{Code: codes.OutOfRange, Message: unreadable + why}
+	}
 	failure := &Error{Code: reply.Code(), Message: fmt.Sprintf("the handler answered %s: %.*s", reply.Code(), maxErrorBytes, reply.Message())}
 	switch reply.Code() {
-	case codes.DeadlineExceeded:
-		failure.Message = fmt.Sprintf("the handler did not answer within %s", timeout)
 	case codes.FailedPrecondition:
 		select {
 		case c.redescribe <- struct{}{}:
 		default:
 		}
 	case codes.ResourceExhausted:
-		if size > largestStreamed && strings.Contains(reply.Message(), "larger than max") {
+		switch {
+		case !strings.Contains(reply.Message(), "larger than max"):
+		case strings.Contains(reply.Message(), fmt.Sprintf("vs. %d)", endpoint.MaxMessageBytes)):
+			failure.TooLarge, failure.Message = true, fmt.Sprintf("%sit has more than the limit of %d bytes", unreadable, endpoint.MaxMessageBytes)
+		default:
 			return tooLarge(size, "the handler refuses that ("+reply.Message()+")")
 		}
 	case codes.Unavailable:
@@ -116,8 +139,13 @@ func (c *Client) explain(err error, s *session, size int, timeout time.Duration)
 	return failure
 }
 
+// lost leaves out how a connection broke, which differs each time and would make one cause many.
 func lost(cause error) *Error {
-	return &Error{Code: codes.Unavailable, Lost: true, Message: "the handler went away while it had this request: " + status.Convert(cause).Message()}
+	failure := &Error{Code: codes.Unavailable, Lost: true, Message: "the handler went away while it had this request"}
+	if reply := status.Convert(cause); reply.Code() != codes.Unavailable && reply.Code() != codes.Canceled {
+		failure.Message += ": " + reply.Message()
+	}
+	return failure
 }
 
 func tooLarge(size int, why string) *Error {

@@ -8,6 +8,7 @@ import (
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
@@ -17,6 +18,9 @@ import (
 // harmlessBytes is a size that cannot decode into much memory, whatever it holds.
 const harmlessBytes = 64 << 10
 
+// unreadable starts the codec's refusals. gRPC passes on only their text.
+const unreadable = "the handler's answer is refused, and nothing was written: "
+
 // boundedCodec counts a large message's items before decoding it. An empty item takes two bytes on
 // the wire and a hundred in memory, so the limit on size alone bounds nothing.
 type boundedCodec struct{ encoding.CodecV2 }
@@ -25,22 +29,29 @@ func newBoundedCodec() boundedCodec { return boundedCodec{encoding.GetCodecV2(pr
 
 func (c boundedCodec) Unmarshal(data mem.BufferSlice, into any) error {
 	message, ok := into.(protoreflect.ProtoMessage)
-	if !ok || data.Len() <= harmlessBytes {
+	if !ok {
 		return c.CodecV2.Unmarshal(data, into)
 	}
 	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer buffer.Free()
-	err := countItems(buffer.ReadOnlyData(), message.ProtoReflect().Descriptor())
+	wire := buffer.ReadOnlyData()
+	var err error
+	if len(wire) > harmlessBytes {
+		err = countItems(wire, message.ProtoReflect().Descriptor())
+	}
 	if err == nil {
-		return c.CodecV2.Unmarshal(mem.BufferSlice{buffer}, into)
+		if err = proto.Unmarshal(wire, message); err == nil {
+			return nil
+		}
 	}
 	// An error would end the stream for every parent.
 	if answer, streamed := into.(*pb.ReconcileStreamResponse); streamed {
-		answer.Id = answerID(buffer.ReadOnlyData())
-		answer.Body = &pb.ReconcileStreamResponse_Failure{Failure: &pb.Failure{Code: int32(codes.OutOfRange), Message: err.Error()}}
+		answer.Reset()
+		answer.Id = answerID(wire)
+		answer.Body = &pb.ReconcileStreamResponse_Failure{Failure: &pb.Failure{Code: int32(codes.OutOfRange), Message: unreadable + err.Error()}}
 		return nil
 	}
-	return err
+	return fmt.Errorf("%s%w", unreadable, err)
 }
 
 // countItems refuses a list that is over the limit. It leaves malformed input to the decoder.
