@@ -76,9 +76,9 @@ func (r Request) String() string {
 // Match selects requests.
 type Match func(Request) bool
 
-// Writes matches every write but those of Events and Leases.
+// Writes matches every write but those of Events and Leases. An access review stores nothing.
 func Writes(r Request) bool {
-	return r.Method != http.MethodGet && r.Resource != "events" && r.Resource != "leases"
+	return r.Method != http.MethodGet && r.Resource != "events" && r.Resource != "leases" && r.Group != "authorization.k8s.io"
 }
 
 // On matches a verb, a resource such as "widgets" or "widgets/status", and any of the names. An

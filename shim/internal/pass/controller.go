@@ -44,6 +44,7 @@ type controller struct {
 	// byKey has more than one parent while a namesake of one that is gone exists.
 	byKey   map[model.Key][]*parent
 	blocked map[*parent]*blockage
+	denied  map[permission]*denial
 }
 
 // lane is one phase's queue and workers.
@@ -59,6 +60,7 @@ func newController(h *handler, declared *model.Controller) *controller {
 	c := &controller{
 		Controller: declared, engine: e, handler: h, log: e.Log.With("controller", declared.Name), recheck: make(chan struct{}, 1),
 		parents: map[string]*parent{}, byKey: map[model.Key][]*parent{}, blocked: map[*parent]*blockage{},
+		denied: map[permission]*denial{},
 	}
 	c.ctx, c.cancel = context.WithCancel(e.ctx)
 	c.view = e.cache.NewView(declared, c)
@@ -167,6 +169,7 @@ func (c *controller) housekeep() {
 		case <-chores.C:
 			c.loops.Sweep()
 			c.checkNamespaces()
+			c.checkDenials()
 		case <-c.ctx.Done():
 			return
 		}

@@ -175,6 +175,9 @@ func (e *Engine) Problems() []string {
 		for _, problem := range c.view.Problems() {
 			problems = append(problems, fmt.Sprintf("controller %s: %v", c.Name, problem))
 		}
+		for _, denial := range c.denials() {
+			problems = append(problems, fmt.Sprintf("controller %s: %s", c.Name, denial))
+		}
 	}
 	return problems
 }

@@ -32,6 +32,7 @@ func (r *run) finish(ticket pace.Ticket, err error, span trace.Span) {
 		r.conclude(err)
 		outcome = r.outcome(err)
 		r.report(err)
+		r.noteDenial(err)
 		if failed, ok := errors.AsType[*failure](err); ok {
 			span.SetStatus(otelcodes.Error, failed.reason)
 		}
@@ -136,7 +137,8 @@ func (r *run) outcome(err error) pace.Outcome {
 		state.lastError = lastError
 	}
 	count(&state.stale, r.again && len(r.writes) == 0)
-	if r.called {
+	// What is too large would end the stream again, so it stays a suspect if it is one.
+	if r.called && (failed == nil || failed.reason != model.ReasonRequestTooLarge) {
 		count(&state.lost, failed != nil && isLost(failed))
 	}
 	if carriedOut {
