@@ -44,8 +44,8 @@ func ReadManifests(paths []string, stdin io.Reader) (manifests []Manifest, err e
 		if entries, err := os.ReadDir(path); err == nil && path != "-" {
 			files = nil
 			for _, entry := range entries {
-				if name := entry.Name(); !entry.IsDir() && name[0] != '.' && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
-					files = append(files, filepath.Join(path, name))
+				if !entry.IsDir() && isManifestName(entry.Name()) {
+					files = append(files, filepath.Join(path, entry.Name()))
 				}
 			}
 		}
@@ -62,6 +62,12 @@ func ReadManifests(paths []string, stdin io.Reader) (manifests []Manifest, err e
 		}
 	}
 	return manifests, nil
+}
+
+// isManifestName passes over kustomize's own file, which need not have a kind.
+func isManifestName(name string) bool {
+	return name[0] != '.' && !strings.HasPrefix(name, "kustomization.") &&
+		slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 func readFile(path string, stdin io.Reader) (manifests []Manifest, err error) {

@@ -63,7 +63,8 @@ func (h *History) Add(record *model.Record) {
 		if !w.wants(record) {
 			continue
 		}
-		if len(w.backlog) == cap(w.backlog) || w.bytes.Load() > watchBacklogBytes {
+		// A pass is only missed behind one that is yet to be sent, and that will tell of it.
+		if waiting := len(w.backlog); waiting == cap(w.backlog) || waiting > 0 && w.bytes.Load() > watchBacklogBytes {
 			w.missed.Add(1)
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -150,7 +151,7 @@ func (c *controller) diagnoseFinalizers(o *model.Object) (findings []*pb.Finding
 		finding := &pb.Finding{
 			Type: pb.Finding_TYPE_UNDECLARED_FINALIZER, Object: o.Ref().Proto(),
 			Message: fmt.Sprintf("no controller declares the finalizer %q", name),
-			Remedy:  fmt.Sprintf("check the controller that owns it; if that is gone for good, strip it with `outrigger release --finalizer %s`", name),
+			Remedy:  fmt.Sprintf("check the controller that owns it; if that is gone for good, strip it with `%s`", releaseCommand(o, name)),
 		}
 		if o.Deleting {
 			finding.Message += ", which holds the deletion"
@@ -164,6 +165,25 @@ func (c *controller) diagnoseFinalizers(o *model.Object) (findings []*pb.Finding
 		findings = append(findings, finding)
 	}
 	return findings
+}
+
+// releaseCommand previews, and so is safe to paste.
+func releaseCommand(o *model.Object, finalizer string) string {
+	target := o.Kind.Resource + strings.TrimSuffix("."+model.Group(o.Kind.APIVersion), ".") + "/" + o.Name
+	command := "outrigger release " + shellWord(target) + " --finalizer " + shellWord(finalizer)
+	if o.Namespace != "" {
+		command += " -n " + o.Namespace
+	}
+	return command
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 func remedy(wait model.Wait) string {
