@@ -19,6 +19,4 @@ children:
     apiVersion: reaper.k8ssandra.io/v1alpha1
     kind: Reaper
     # With reaperRef the operator makes no Reaper, so only the one that it names stays.
-    prune: >-
-      !has(parent.spec.reaper) ||
-      !(parent.spec.reaper.?reaperRef.?name.orValue('') in ['', child.metadata.name])
+    prune: "!has(parent.spec.reaper) || !(parent.spec.reaper.?reaperRef.?name.orValue('') in ['', child.metadata.name])"

@@ -4,8 +4,7 @@
 version: 1
 name: pvc-cleanup-rules
 parent: {apiVersion: mysql.presslabs.org/v1alpha1, kind: MysqlCluster}
-finalizers:
-  - {name: mysql.presslabs.org/pvc-cleanup, manual: true}
+finalizers: [{name: mysql.presslabs.org/pvc-cleanup, manual: true}]
 inputs:
   pods: {apiVersion: v1, kind: Pod, link: {label: mysql.presslabs.org/cluster}, metadataOnly: true}
 children:
@@ -24,7 +23,5 @@ children:
       parent.spec.?volumeSpec.?cleanupGracePeriod
       .or(parent.metadata.annotations[?'mysql.presslabs.org/cleanup-grace-period'])
 shutdown:
-  patch:
-    parent: {spec: {replicas: 0}}
-    statefulSets: {spec: {replicas: 0}}
+  patch: {parent: {spec: {replicas: 0}}, statefulSets: {spec: {replicas: 0}}}
   until: related.pods.all(pod, ordinal(pod.metadata.name, parent.metadata.name + '-mysql') < 0)

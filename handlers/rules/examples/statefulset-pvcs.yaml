@@ -5,8 +5,7 @@
 version: 1
 name: statefulset-pvcs
 parent: {apiVersion: apps/v1, kind: StatefulSet, selector: example.com/pvc-cleanup=true}
-finalizers:
-  - name: example.com/pvc-cleanup
+finalizers: [{name: example.com/pvc-cleanup}]
 children:
   pods:
     apiVersion: v1
@@ -18,6 +17,7 @@ children:
     apiVersion: v1
     kind: PersistentVolumeClaim
     link: {label: app}
+    # The first PVC stays, even at 0 replicas.
     prune: >-
       parent.spec.?volumeClaimTemplates.orValue([]).exists(t,
         ordinal(child.metadata.name, t.metadata.name + '-' + parent.metadata.name) >=
