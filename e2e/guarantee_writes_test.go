@@ -312,3 +312,19 @@ func TestW4HandlerIsNeverShownAViewOlderThanTheShimsWrite(t *testing.T) {
 		})
 	}
 }
+
+func TestW4WriteWhoseReplyIsLostIsReadBack(t *testing.T) {
+	e := parallelEnv(t)
+	rig := e.Run(trackingController())
+	syncedWidget(e, "w", `spec: {maps: [a]}`)
+	rig.Proxy.PauseWatches(harness.On("watch", "configmaps"))
+	rig.Proxy.Intercept(mapPatches, func(x *harness.Exchange) {
+		x.Forward()
+		x.Drop()
+	})
+	e.Patch(widgetKind, "w", `spec: {value: new}`)
+	retry := rig.Handler.AwaitCall(harness.Sync, "w", func(c harness.Call) bool { return c.GetAttempt() > 0 })
+	if shown := retry.GetRelated()["maps"].GetItems()[0].GetJson(); gjson.Get(shown, "data.value").Str != "new" {
+		t.Errorf("the retry was shown the child as it was before the write: %s", shown)
+	}
+}
