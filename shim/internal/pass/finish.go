@@ -41,7 +41,8 @@ func (r *run) finish(ticket pace.Ticket, err error, span trace.Span) {
 	if r.phase == model.Sync {
 		p.syncing = nil
 	}
-	syncMayGo := r.phase == model.Prune && (!r.again || err != nil || outcome.Hold > 0 || p.phases[model.Prune].stale >= stalePatience)
+	// A dry PRUNE's deletions never happen, so SYNC cannot wait for them.
+	syncMayGo := r.phase == model.Prune && (!r.again || r.dry || err != nil || outcome.Hold > 0 || p.phases[model.Prune].stale >= stalePatience)
 	if syncMayGo && r.subject != nil {
 		p.prunedGeneration = r.subject.Generation
 	}
