@@ -34,6 +34,8 @@ func develop(t harness.T) {
 
 	fmt.Printf("\nThe shim and the handlers are running. In another terminal:\n\n")
 	fmt.Printf("  export KUBECONFIG=%s SAMPLES=%s INSPECT=%s\n", cluster.Kubeconfig, samples, shim.InspectAddress())
+	fmt.Printf("  export PATH=\"%s:$PATH\"\n", filepath.Dir(harness.Program(t, "outrigger")))
+	fmt.Printf("  outrigger doctor --inspect-address $INSPECT\n")
 	fmt.Printf("  grpcurl -plaintext $INSPECT outrigger.v1.InspectService/ListControllers\n")
 	fmt.Printf("  curl -s http://%s/metrics | grep ^outrigger_\n", shim.MetricsAddress())
 	for _, story := range all {

@@ -76,7 +76,7 @@ func play(t harness.T) {
 		fmt.Printf("\n%d. %s: %s\n", i+1, story.Name, story.Title)
 		e := cluster.NewEnv(t)
 		shim := story.Start(e, harness.ShimOptions{})
-		story.Narrate(e, func(line string) { fmt.Println("   " + line) })
+		story.Narrate(e, shim, func(line string) { fmt.Println("   " + line) })
 		shim.Stop()
 	}
 	if !t.Failed() {

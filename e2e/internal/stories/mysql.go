@@ -44,6 +44,7 @@ func init() {
 			"kubectl apply -f $SAMPLES/mysql.yaml",
 			"kubectl delete mysqls main --wait=false",
 			"kubectl events --for mysqls/main    # what the deletion waits for",
+			"outrigger explain mysql/main --inspect-address $INSPECT",
 			"kubectl delete mysqlusers,mysqldbs --all",
 		},
 	})
@@ -100,6 +101,7 @@ func playMySQL(s *Stage) {
 	waiting := s.AwaitEvent(main, "DeletionWaiting", "app")
 	s.Saw("it waits, and says for what")
 	s.Note("Event: %s", waiting.Message)
+	s.Explain("mysql/main", "MySQLUser app")
 
 	s.Say("Delete the MySQLUser and the MySQLDB")
 	s.Delete(MySQLUser, "app")

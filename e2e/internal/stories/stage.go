@@ -2,6 +2,7 @@ package stories
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/outrigger-dev/outrigger/e2e/internal/harness"
@@ -11,20 +12,22 @@ import (
 type Stage struct {
 	*harness.Env
 	narrate func(line string)
-	acted   time.Time
+	// shim is nil where a story is played with no listener, and perhaps with no steady shim.
+	shim  *harness.Shim
+	acted time.Time
 }
 
 // Perform plays the story against handlers and a shim that already run. The narration goes to
 // the test's log.
 func (s Story) Perform(e *harness.Env) {
 	e.T.Helper()
-	s.Narrate(e, func(line string) { e.T.Logf("%s", line) })
+	s.Narrate(e, nil, func(line string) { e.T.Logf("%s", line) })
 }
 
-// Narrate is Perform with another listener.
-func (s Story) Narrate(e *harness.Env, narrate func(line string)) {
+// Narrate is Perform with another listener, who is also shown what this shim explains.
+func (s Story) Narrate(e *harness.Env, shim *harness.Shim, narrate func(line string)) {
 	e.T.Helper()
-	s.Play(&Stage{Env: e, narrate: narrate, acted: time.Now()})
+	s.Play(&Stage{Env: e, narrate: narrate, shim: shim, acted: time.Now()})
 }
 
 // Say tells what the user does next, and starts the clock for Expect.
@@ -56,6 +59,22 @@ func (s *Stage) Check(fact string, holds bool) {
 
 // Note adds a remark, such as the text of an Event.
 func (s *Stage) Note(format string, args ...any) { s.narrate("      " + fmt.Sprintf(format, args...)) }
+
+// Explain shows what `outrigger explain` says about a parent, which must name the blocker.
+func (s *Stage) Explain(parent, blocker string) {
+	s.T.Helper()
+	if s.shim == nil {
+		return
+	}
+	s.Say("Ask why: outrigger explain %s", parent)
+	result := harness.Exec(s.T, harness.Command{
+		Path: harness.Program(s.T, "outrigger"), Args: []string{"explain", parent, "-n", s.Namespace, "--inspect-address", s.shim.InspectAddress()},
+	})
+	for line := range strings.Lines(result.Stdout + result.Stderr) {
+		s.Note("%s", strings.TrimSuffix(line, "\n"))
+	}
+	s.Check("it marks "+blocker, strings.Contains(result.Stdout, blocker+"  ◀ BLOCKED"))
+}
 
 // Has reports whether a program is installed, and otherwise tells which part is left out. Where
 // skips are forbidden, a missing program fails the story.

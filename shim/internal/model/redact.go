@@ -36,6 +36,9 @@ func NewRedactor(seen *Observation, decision *pb.ReconcileResponse) *Redactor {
 			}
 		}
 	}
+	if seen.Parent.Kind.IsSecret() {
+		secrets = appendSecretValues(secrets, decision.GetParentPatchJson())
+	}
 	for _, apply := range decision.GetApplies() {
 		if r.maySetSecret(apply) {
 			secrets = appendSecretValues(secrets, apply.Json)

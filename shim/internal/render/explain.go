@@ -150,6 +150,8 @@ func stepParts(parent *pb.ObjectRef, step *pb.Step) []any {
 	}
 	result := faint
 	switch model.Result(step.Result) {
+	case model.Created:
+		detail = ""
 	case model.Failed:
 		result = Bad
 	case model.Skipped:
