@@ -5,14 +5,17 @@ package shim
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/pprof"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/outrigger-dev/outrigger/internal/telemetry"
 	"github.com/outrigger-dev/outrigger/internal/version"
@@ -31,6 +34,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	config := rest.CopyConfig(options.Config)
 	config.UserAgent = "outrigger/" + version.String()
+	defer ownConnections(config).CloseAll()
 	client, err := kube.NewClient(config)
 	if err != nil {
 		return fmt.Errorf("the kubeconfig cannot be used: %w", err)
@@ -80,6 +84,16 @@ func Run(ctx context.Context, options Options) error {
 	<-ctx.Done()
 	engine.Drain()
 	return nil
+}
+
+// ownConnections lets Run close what it dialled, which client-go would keep for the life of the process.
+func ownConnections(config *rest.Config) *connrotation.Dialer {
+	if config.Dial == nil {
+		config.Dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	}
+	dialer := connrotation.NewDialer(config.Dial)
+	config.Dial = dialer.DialContext
+	return dialer
 }
 
 func runElected(ctx context.Context, engine *pass.Engine, election *lease.Election, options Options) error {
