@@ -1,0 +1,65 @@
+package observe
+
+import (
+	"fmt"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/outrigger-dev/outrigger/shim/internal/model"
+)
+
+func configMap(t *testing.T, uid string, version int) *model.Object {
+	t.Helper()
+	o, err := model.Parse(&model.Kind{APIVersion: "v1", Kind: "ConfigMap", Namespaced: true},
+		fmt.Sprintf(`{"metadata":{"namespace":"n","name":"a","uid":%q,"resourceVersion":"%d"}}`, uid, version), false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return o
+}
+
+func TestLateEventsBringNothingBackAndNothingIsKept(t *testing.T) {
+	for name, catchUp := range map[string]func(*source){
+		"the watch catches up": func(s *source) { s.watchEvent(configMap(t, "u", 4), true) },
+		"all is listed again":  func(s *source) { s.relist(nil, "4") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSource(sourceKey{}, labels.Everything(), nil, nil)
+			byParent := &index{buckets: map[string]*bucket{}, claims: func(*model.Object) []model.Claim { return []model.Claim{{UID: "parent"}} }}
+			s.subscribe(&subscriber{index: byParent, changed: func(Change) {}})
+			s.relist(nil, "1")
+			created, updated := configMap(t, "u", 2), configMap(t, "u", 3)
+			write := func(stored *model.Object) {
+				s.beginWrite(created.Key)
+				s.endWrite("widgets", created.Ref(), stored, stored == nil)
+			}
+
+			write(created)
+			write(updated)
+			if s.watchEvent(created, false); s.get(created.Key) != updated || len(byParent.buckets) != 1 {
+				t.Errorf("a late event left %v in the cache", s.get(created.Key))
+			}
+			write(nil)
+			if s.watchEvent(updated, false); s.get(created.Key) != nil {
+				t.Error("a late event brought a deleted object back")
+			}
+			if catchUp(s); len(s.objects)+len(s.removed)+len(s.writes)+len(byParent.buckets) > 0 {
+				t.Errorf("the cache keeps %v, %v, %v and %v", s.objects, s.removed, s.writes, byParent.buckets)
+			}
+		})
+	}
+}
+
+func TestNamedInputIsFreedWithTheLastParentThatNamesIt(t *testing.T) {
+	var named namedInputs
+	secret := []model.Key{{Namespace: "n", Name: "secret"}}
+	named.set(0, model.Claim{UID: "a"}, secret)
+	named.set(0, model.Claim{UID: "b"}, secret)
+	if named.set(0, model.Claim{UID: "a"}, nil); len(named.namers(&model.Relation{}, secret[0])) != 1 {
+		t.Error("the other parent no longer hears of it")
+	}
+	if named.set(0, model.Claim{UID: "b"}, nil); len(named.entries)+len(named.names) > 0 {
+		t.Errorf("%v and %v are kept", named.entries, named.names)
+	}
+}
