@@ -82,7 +82,10 @@ type pending struct {
 func (s *phaseState) note(why cause) {
 	for _, next := range why.triggers[max(0, len(why.triggers)-maxTriggers):] {
 		if s.pending == nil {
-			s.pending = &pending{span: why.span}
+			s.pending = &pending{}
+		}
+		if s.pending.span == nil {
+			s.pending.span = why.span
 		}
 		triggers := slices.DeleteFunc(s.pending.triggers, func(t *pb.Trigger) bool {
 			return t.Type == next.Type && t.Relation == next.Relation && t.Name == next.Name && t.Namespace == next.Namespace
