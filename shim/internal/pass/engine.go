@@ -121,6 +121,7 @@ func (e *Engine) isLeading() bool {
 // Drain starts no more passes, and gives the running ones and their Events time to end.
 func (e *Engine) Drain() {
 	e.refuse()
+	e.Log.Info("draining")
 	deadline := time.AfterFunc(drainTimeout, e.abort)
 	defer deadline.Stop()
 	for _, c := range e.all() {
