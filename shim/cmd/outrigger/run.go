@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
@@ -75,8 +76,9 @@ func (f *runFlags) run(command *cobra.Command) (err error) {
 		return err
 	}
 	if f.LeaderElectNamespace == "" {
-		// A shim that is confined to namespaces is unlikely to have rights in "default".
-		if f.LeaderElectNamespace = f.kube.namespace(); f.LeaderElectNamespace == "default" && len(f.Namespaces) > 0 {
+		// A shim that is confined to namespaces is unlikely to have rights in "default", unless its Pod is there.
+		inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != "" && f.kube.kubeconfig == ""
+		if f.LeaderElectNamespace = f.kube.namespace(); f.LeaderElectNamespace == "default" && len(f.Namespaces) > 0 && !inPod {
 			f.LeaderElectNamespace = slices.Min(f.Namespaces)
 		}
 	}
