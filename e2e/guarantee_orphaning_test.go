@@ -159,3 +159,19 @@ func TestPausingDropsAnAnswerThatIsOnItsWay(t *testing.T) {
 	gate.Open()
 	staysAbsent(e, mapKind, "a")
 }
+
+func TestPausedParentStillHasItsOrphaningRecorded(t *testing.T) {
+	e := parallelEnv(t)
+	rig := e.Run(trackingController())
+	w := syncedWidget(e, "w", `spec: {maps: [a]}`)
+	e.Patch(widgetKind, "w", pausePatch)
+	e.AwaitEvent(w, "Paused")
+	e.DeleteCascading(widgetKind, "w", metav1.DeletePropagationOrphan)
+	e.Await(widgetKind, "w", func(o *harness.Object) bool {
+		return !o.HasFinalizer(metav1.FinalizerOrphanDependents) && o.GetAnnotations()["outrigger.dev/orphan"] == "true"
+	})
+	rig.Shim.Restart()
+	e.Patch(widgetKind, "w", resumePatch)
+	e.AwaitGone(widgetKind, "w")
+	staysAlive(e, mapKind, "a")
+}
