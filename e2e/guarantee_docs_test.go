@@ -17,11 +17,13 @@ func TestGuaranteesPageNamesRealTests(t *testing.T) {
 		harness.Must(t, err)
 		return string(text)
 	}
-	paths, err := filepath.Glob("*_test.go")
-	harness.Must(t, err)
 	var source string
-	for _, path := range paths {
-		source += read(path)
+	for _, pattern := range []string{"*_test.go", "../shim/*_test.go", "../shim/internal/*/*_test.go"} {
+		paths, err := filepath.Glob(pattern)
+		harness.Must(t, err)
+		for _, path := range paths {
+			source += read(path)
+		}
 	}
 	named := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(read("../docs/guarantees.md"), -1)
 	if len(named) == 0 {
