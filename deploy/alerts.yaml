@@ -1,0 +1,26 @@
+# Prometheus rules for the shim. `groups` is also the spec of a PrometheusRule.
+# The instance is aggregated away, so that a failover does not start an alert's wait anew.
+groups:
+  - name: outrigger
+    rules:
+      - alert: OutriggerBreakerOpen
+        expr: max by (namespace, job, controller, phase) (outrigger_breaker_open) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.phase }} calls of controller {{ $labels.controller }} keep failing"
+          description: "The HandlerFailed Events and 'outrigger history' show the handler's errors."
+      - alert: OutriggerHotLoop
+        expr: max by (namespace, job, controller) (outrigger_hot_loops) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Controller {{ $labels.controller }} does not settle for {{ $value }} of its parents"
+          description: "The HotLoop Events name the field that keeps changing, and any rival field manager."
+      - alert: OutriggerDeletionBlocked
+        expr: max by (namespace, job, controller) (outrigger_oldest_blocked_deletion_seconds) > 15 * 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A deletion of controller {{ $labels.controller }} has waited for {{ $value | humanizeDuration }}"
+          description: "The DeletionWaiting Events and 'outrigger explain' say what for."

@@ -1,0 +1,45 @@
+# promtool test rules deploy/alerts_test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a breaker that stays open across a failover fires, and one that closes does not
+    interval: 1m
+    input_series:
+      - {series: 'outrigger_breaker_open{instance="a", controller="db", phase="sync"}', values: 1 1 1 stale}
+      - {series: 'outrigger_breaker_open{instance="b", controller="db", phase="sync"}', values: 0 0 0 1 1 1 1}
+      - {series: 'outrigger_breaker_open{instance="b", controller="db", phase="prune"}', values: 0 0 0 1 1 0 0}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: OutriggerBreakerOpen}
+      - eval_time: 6m
+        alertname: OutriggerBreakerOpen
+        exp_alerts:
+          - exp_labels: {severity: warning, controller: db, phase: sync}
+            exp_annotations:
+              summary: The sync calls of controller db keep failing
+              description: The HandlerFailed Events and 'outrigger history' show the handler's errors.
+  - name: a loop fires after ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'outrigger_hot_loops{controller="db"}', values: 2+0x11}
+      - {series: 'outrigger_hot_loops{controller="calm"}', values: 0+0x11}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: OutriggerHotLoop}
+      - eval_time: 11m
+        alertname: OutriggerHotLoop
+        exp_alerts:
+          - exp_labels: {severity: warning, controller: db}
+            exp_annotations:
+              summary: Controller db does not settle for 2 of its parents
+              description: The HotLoop Events name the field that keeps changing, and any rival field manager.
+  - name: a deletion fires once it is a quarter of an hour old
+    interval: 1m
+    input_series:
+      - {series: 'outrigger_oldest_blocked_deletion_seconds{controller="db"}', values: 0+60x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: OutriggerDeletionBlocked}
+      - eval_time: 17m
+        alertname: OutriggerDeletionBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning, controller: db}
+            exp_annotations:
+              summary: A deletion of controller db has waited for 17m 0s
+              description: The DeletionWaiting Events and 'outrigger explain' say what for.
