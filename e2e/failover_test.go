@@ -1,0 +1,202 @@
+package e2e
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/outrigger-dev/outrigger/e2e/internal/harness"
+	"github.com/outrigger-dev/outrigger/server"
+)
+
+// electedRig is one replica of a Deployment: a handler and a shim with a bare --leader-elect.
+func electedRig(e *harness.Env, controller server.Controller) *harness.Rig {
+	e.T.Helper()
+	return e.RunWith(e.Host(controller), harness.ShimOptions{Args: []string{"--leader-elect"}})
+}
+
+func leadingRig(e *harness.Env, controller server.Controller) *harness.Rig {
+	e.T.Helper()
+	rig := electedRig(e, controller)
+	awaitLeading(rig.Shim)
+	return rig
+}
+
+// standbyRig returns once the standby has seen that the Lease is taken.
+func standbyRig(e *harness.Env) *harness.Rig {
+	e.T.Helper()
+	rig := electedRig(e, trackingController())
+	rig.Proxy.AwaitRequest(harness.On("get", "leases"))
+	return rig
+}
+
+func awaitLeading(shim *harness.Shim) { shim.AwaitLog(`"msg":"leading"`) }
+
+func onlyLease(e *harness.Env) *harness.Object {
+	e.T.Helper()
+	leases := e.List(leaseKind, "")
+	if len(leases) != 1 {
+		e.T.Fatalf("the Leases are %v, want one", leases)
+	}
+	return leases[0]
+}
+
+func leaseHolder(e *harness.Env) string { return onlyLease(e).Field("spec.holderIdentity").Str }
+
+func slowSyncController(gate *harness.Gate) server.Controller {
+	c := trackingController()
+	c.Sync = behindGate(gate, syncMaps)
+	return c
+}
+
+// The lease package's own test holds the timings to 20 s and 3 s; the margins here are for a loaded machine.
+func awaitTakeover(e *harness.Env, standby *harness.Rig, since time.Time, limit time.Duration) {
+	e.T.Helper()
+	took := standby.Proxy.AwaitRequest(harness.On("update", "leases").And(harness.Request.Succeeded)).Arrived.Sub(since)
+	if e.T.Logf("the standby took over after %s", took); took > limit {
+		e.T.Errorf("that is longer than %s", limit)
+	}
+}
+
+func TestStandbyTakesOverFromAKilledLeaderWithWarmCaches(t *testing.T) {
+	e := parallelEnv(t)
+	leader := leadingRig(e, trackingController())
+	standby := standbyRig(e)
+	syncedWidget(e, "w", `spec: {maps: [a]}`)
+	if calls := standby.Handler.Calls(0, ""); len(calls) > 0 || standby.Shim.Metric("outrigger_leader") != 0 || leader.Shim.Metric("outrigger_leader") != 1 {
+		t.Fatalf("the standby acts as a leader, with %d calls", len(calls))
+	}
+	wantNoRequests(e, standby, harness.Writes)
+
+	leader.Shim.Kill()
+	killed := time.Now()
+	e.Patch(widgetKind, "w", `spec: {maps: [a, b]}`)
+	awaitTakeover(e, standby, killed, 30*time.Second)
+	e.Await(mapKind, "b")
+	wantNoRequests(e, standby, func(r harness.Request) bool {
+		return r.Arrived.After(killed) && (r.Verb == "list" || r.Query.Get("sendInitialEvents") == "true")
+	})
+}
+
+func TestSIGTERMDrainsAndThenHandsOverTheLease(t *testing.T) {
+	e := parallelEnv(t)
+	gate := harness.NewGate(t)
+	leader := leadingRig(e, slowSyncController(gate))
+	standby, holder := standbyRig(e), leaseHolder(e)
+	e.Make(widgetKind, "running", `spec: {maps: [a]}`)
+	gate.AwaitArrival()
+
+	leader.Shim.Signal(syscall.SIGTERM)
+	leader.Shim.AwaitLog(`"msg":"draining"`)
+	e.Make(widgetKind, "late", "")
+	e.Consistently(2*quietSpell, "the leader keeps its Lease while a pass runs", func() bool { return leader.Shim.Running() && leaseHolder(e) == holder })
+	gate.Open()
+	if code := leader.Shim.Wait(); code != 0 || leaseHolder(e) == holder {
+		t.Errorf("the leader exited with %d, and left the Lease to %q", code, leaseHolder(e))
+	}
+	awaitTakeover(e, standby, time.Now(), 8*time.Second)
+	if len(leader.Proxy.Requests(harness.On("patch", "configmaps", "a").And(harness.Request.Succeeded))) != 1 {
+		t.Error("the leader did not finish its running pass")
+	}
+	wantNoRequests(e, leader, harness.On("", "widgets", "late"))
+	e.Await(widgetKind, "late", isSynced)
+}
+
+func TestALeaderThatLosesItsLeaseCancelsAndWritesNothing(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*harness.Env, *harness.Rig){
+		"taken": func(e *harness.Env, _ *harness.Rig) {
+			e.Patch(leaseKind, onlyLease(e).GetName(), `spec: {holderIdentity: another}`)
+		},
+		"unreachable": func(_ *harness.Env, rig *harness.Rig) {
+			rig.Proxy.Intercept(harness.On("", "leases"), func(x *harness.Exchange) { x.Answer(http.StatusInternalServerError, "no etcd") })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := parallelEnv(t)
+			ended := make(chan error, 1)
+			c := trackingController()
+			c.Timeout = 2 * harness.Patience
+			c.Sync = func(ctx context.Context, r *server.Request, d *server.Decision) error {
+				<-ctx.Done()
+				ended <- ctx.Err()
+				return syncMaps(ctx, r, d)
+			}
+			rig := leadingRig(e, c)
+			e.Make(widgetKind, "w", `spec: {maps: [a]}`)
+			rig.Handler.AwaitCall(harness.Sync, "w")
+			before := len(rig.Proxy.Requests(harness.Writes))
+
+			lose(e, rig)
+			if code := rig.Shim.Wait(); code != 1 || len(rig.Shim.LogLines("lost the Lease")) == 0 {
+				t.Errorf("the shim exited with %d, want 1 and the cause", code)
+			}
+			e.Eventually("the call to be cancelled", func() bool { return len(ended) > 0 })
+			if after := rig.Proxy.Requests(harness.Writes)[before:]; len(after) > 0 {
+				t.Errorf("it still wrote:\n%s", after)
+			}
+		})
+	}
+}
+
+func TestALeaderThatWasFrozenPastItsLeaseWritesNothing(t *testing.T) {
+	e := parallelEnv(t)
+	gate := harness.NewGate(t)
+	c := slowSyncController(gate)
+	c.Timeout = 2 * harness.Patience
+	leader := leadingRig(e, c)
+	standby := standbyRig(e)
+	e.Make(widgetKind, "w", `spec: {maps: [stale]}`)
+	gate.AwaitArrival()
+
+	// Its answer is waiting when it thaws, and the Lease cannot tell it anything first.
+	leader.Proxy.Hold(harness.On("", "leases"))
+	leader.Shim.Signal(syscall.SIGSTOP)
+	before := len(leader.Proxy.Requests(harness.Writes))
+	gate.Open()
+	awaitLeading(standby.Shim)
+	leader.Shim.Signal(syscall.SIGCONT)
+	if code := leader.Shim.Wait(); code != 1 {
+		t.Errorf("the shim exited with %d, want 1", code)
+	}
+	if after := leader.Proxy.Requests(harness.Writes)[before:]; len(after) > 0 {
+		t.Errorf("it wrote beside the new leader:\n%s", after)
+	}
+}
+
+func TestNamespacesSplitTheWorkEachWithItsOwnLease(t *testing.T) {
+	home := parallelEnv(t)
+	a, b, c := harness.New(t), harness.New(t), harness.New(t)
+	start := func(e *harness.Env, args ...string) *harness.Rig {
+		rig := e.RunWith(e.Host(trackingController()), harness.ShimOptions{Args: append(args, "--leader-elect", "--leader-elect-namespace", home.Namespace)})
+		awaitLeading(rig.Shim)
+		return rig
+	}
+	first, second := start(a, "--namespace", b.Namespace), start(c)
+	home.Make(widgetKind, "nobodys", "")
+	for _, e := range []*harness.Env{a, b, c} {
+		syncedWidget(e, "w", `spec: {maps: [a]}`)
+	}
+	if leases := home.List(leaseKind, ""); len(leases) != 2 {
+		t.Errorf("the Leases are %v, want two", leases)
+	}
+	for rig, own := range map[*harness.Rig][]string{first: {a.Namespace, b.Namespace}, second: {c.Namespace}} {
+		wantNoRequests(home, rig, func(r harness.Request) bool {
+			return (r.Resource == "widgets" || r.Resource == "configmaps") && !slices.Contains(own, r.Namespace)
+		})
+	}
+	wantFinalizers(home, "nobodys")
+}
+
+// The generated Role for Leases is in the Pod's namespace, whichever namespaces it watches.
+func TestAPodInTheDefaultNamespaceKeepsItsLeaseThere(t *testing.T) {
+	e := parallelEnv(t)
+	rig := e.RunWith(e.Host(trackingController()), harness.ShimOptions{
+		Args: []string{"--kubeconfig=", "--leader-elect"},
+		Env:  []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBECONFIG=" + e.Cluster.Kubeconfig},
+	})
+	rig.Shim.AwaitLog(`"msg":"leading"`, `"lease":"default/`)
+}
