@@ -2,9 +2,13 @@ package server
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/tidwall/gjson"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
@@ -28,37 +32,44 @@ func (d *Decision) Apply(relation, name string, body any) error {
 	if err != nil {
 		return d.fail(fmt.Errorf("apply %s %q: %w", relation, name, err))
 	}
-	d.out.Applies = append(d.out.Applies, &pb.Apply{Relation: relation, Json: validText(string(encoded))})
+	d.out.Applies = append(d.out.Applies, &pb.Apply{Relation: relation, Json: validText(encoded)})
 	return nil
 }
 
-func withName(body any, name string) ([]byte, error) {
+// withName splices the name into the encoded body, which may be large and is not decoded again.
+func withName(body any, name string) (string, error) {
 	encoded, err := json.Marshal(body)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	var object, metadata map[string]json.RawMessage
-	if err := json.Unmarshal(encoded, &object); err != nil {
-		return nil, fmt.Errorf("the body is no JSON object: %w", err)
+	object := gjson.ParseBytes(encoded)
+	rest, metadata, ok := membersWithout(object, "metadata")
+	if !ok {
+		return "", errors.New("the body is no JSON object")
 	}
-	if raw, ok := object["metadata"]; ok {
-		if err := json.Unmarshal(raw, &metadata); err != nil {
-			return nil, fmt.Errorf("metadata is no JSON object: %w", err)
+	otherMetadata, _, ok := membersWithout(metadata, "name")
+	if !ok {
+		return "", errors.New("metadata is no JSON object")
+	}
+	quoted, err := json.Marshal(name)
+	return strings.Join(slices.Concat([]string{`{"metadata":{"name":`, string(quoted)}, otherMetadata, []string{"}"}, rest, []string{"}"}), ""), err
+}
+
+// membersWithout returns the text of an object's members, each after a comma, less the named one.
+// Null counts as an empty object.
+func membersWithout(object gjson.Result, name string) (pieces []string, named gjson.Result, ok bool) {
+	if !object.IsObject() {
+		return nil, named, object.Type == gjson.Null
+	}
+	object.ForEach(func(key, value gjson.Result) bool {
+		if key.Str == name {
+			named = value
+		} else {
+			pieces = append(pieces, ",", key.Raw, ":", value.Raw)
 		}
-	}
-	if object == nil {
-		object = map[string]json.RawMessage{}
-	}
-	if metadata == nil {
-		metadata = map[string]json.RawMessage{}
-	}
-	if metadata["name"], err = json.Marshal(name); err != nil {
-		return nil, err
-	}
-	if object["metadata"], err = json.Marshal(metadata); err != nil {
-		return nil, err
-	}
-	return json.Marshal(object)
+		return true
+	})
+	return pieces, named, true
 }
 
 // DeleteOption shapes a deletion.

@@ -107,7 +107,9 @@ func Serve(ctx context.Context, options Options, controllers ...Controller) erro
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	server := grpc.NewServer(secured, grpc.MaxRecvMsgSize(endpoint.MaxMessageBytes))
+	server := grpc.NewServer(secured, grpc.MaxRecvMsgSize(endpoint.MaxMessageBytes),
+		// Fixed windows spare the pings with which gRPC would size them.
+		grpc.StaticStreamWindowSize(4<<20), grpc.StaticConnWindowSize(4<<20))
 	healthy := health.NewServer()
 	healthy.SetServingStatus(pb.HandlerService_ServiceDesc.ServiceName, healthpb.HealthCheckResponse_SERVING)
 	pb.RegisterHandlerServiceServer(server, h)

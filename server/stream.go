@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/outrigger-dev/outrigger/internal/endpoint"
+	"github.com/outrigger-dev/outrigger/internal/reuse"
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
 )
 
@@ -21,7 +22,7 @@ type session struct {
 	handler *handler
 	stream  pb.HandlerService_ReconcileStreamServer
 	sending sync.Mutex
-	running sync.WaitGroup
+	running reuse.Group
 
 	mu      sync.Mutex
 	cancels map[uint64]context.CancelFunc

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/outrigger-dev/outrigger/internal/reuse"
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
 	"github.com/outrigger-dev/outrigger/shim/internal/observe"
@@ -91,6 +92,8 @@ func (c *controller) start() {
 // dispatch gives each pass a goroutine, so that one can hand its worker back while it waits.
 func (c *controller) dispatch(l *lane) {
 	defer c.passes.Done()
+	var passes reuse.Group
+	defer passes.Wait()
 	select {
 	case <-c.engine.leading:
 	case <-c.engine.accepting.Done():
@@ -105,7 +108,7 @@ func (c *controller) dispatch(l *lane) {
 			return
 		}
 		l.workers <- struct{}{}
-		c.passes.Go(func() {
+		passes.Go(func() {
 			defer func() { <-l.workers }()
 			c.pass(l, ticket)
 		})
