@@ -88,6 +88,7 @@ func (f *runFlags) run(command *cobra.Command) (err error) {
 		return err
 	}
 	defer flush()
+	paceCollector()
 	return shim.Run(command.Context(), f.Options)
 }
 

@@ -21,7 +21,8 @@ func CheckJSONObject(text string) error {
 	if len(text) > maxJSONBytes {
 		return fmt.Errorf("the JSON has %d bytes, and the limit is %d", len(text), maxJSONBytes)
 	}
-	if depth(text) > maxJSONDepth {
+	// Counting brackets is far quicker than following quotes, and most texts have few.
+	if strings.Count(text, "{")+strings.Count(text, "[") > maxJSONDepth && depth(text) > maxJSONDepth {
 		return fmt.Errorf("the JSON is nested deeper than the limit of %d", maxJSONDepth)
 	}
 	if !gjson.Valid(text) {

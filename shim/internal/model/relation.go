@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
@@ -123,22 +124,22 @@ func (r *Relation) Claims(o *Object, parentNamespaced bool) []Claim {
 }
 
 func (r *Relation) trackedParent(o *Object) (parent Key, uid string) {
-	notes := o.Annotations()
-	if o.Label(LabelController) != r.controller.Name || notes[AnnotationChild] != ChildIdentity(o.Kind, o.Key) {
+	labels, notes := gjson.Get(o.Metadata(), "labels"), gjson.Get(o.Metadata(), "annotations")
+	if member(labels, LabelController).Str != r.controller.Name || member(notes, AnnotationChild).Str != ChildIdentity(o.Kind, o.Key) {
 		return parent, ""
 	}
 	// A child whose relation has since been renamed belongs to every tracked relation of its kind.
-	if madeBy := r.controller.Relation(notes[AnnotationRelation]); madeBy != nil && madeBy != r && madeBy.GetTracked() != nil && madeBy.SameKind(r) {
+	if madeBy := r.controller.Relation(member(notes, AnnotationRelation).Str); madeBy != nil && madeBy != r && madeBy.GetTracked() != nil && madeBy.SameKind(r) {
 		return parent, ""
 	}
-	parent.Name = notes[AnnotationParent]
+	parent.Name = member(notes, AnnotationParent).Str
 	if namespace, name, ok := strings.Cut(parent.Name, "/"); ok {
 		parent = Key{namespace, name}
 	}
 	if !r.GetTracked().AnyNamespace {
 		parent.Namespace = ""
 	}
-	return parent, o.Label(LabelParentUID)
+	return parent, member(labels, LabelParentUID).Str
 }
 
 // ChildIdentity is the value of AnnotationChild.

@@ -3,8 +3,8 @@ package model
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -31,6 +31,8 @@ func Decode(value gjson.Result) any {
 			return true
 		})
 		return list
+	case value.Type == gjson.String:
+		return value.Str
 	case value.Type == gjson.Number:
 		return json.Number(value.Raw)
 	default:
@@ -48,7 +50,14 @@ func DecodeTree(text string) Tree {
 }
 
 // Encode writes JSON with sorted keys, so equal trees give equal text.
-func Encode(value any) string { return string(appendJSON(make([]byte, 0, 256), value)) }
+func Encode(value any) string {
+	buffer := encodeBuffers.Get().(*[]byte)
+	defer encodeBuffers.Put(buffer)
+	*buffer = appendJSON((*buffer)[:0], value)
+	return string(*buffer)
+}
+
+var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func appendJSON(out []byte, value any) []byte {
 	switch value := value.(type) {
@@ -58,7 +67,12 @@ func appendJSON(out []byte, value any) []byte {
 		return append(out, value...)
 	case Tree:
 		out = append(out, '{')
-		for i, key := range slices.Sorted(maps.Keys(value)) {
+		keys := make([]string, 0, 8)
+		for key := range value {
+			keys = append(keys, key)
+		}
+		slices.Sort(keys)
+		for i, key := range keys {
 			if i > 0 {
 				out = append(out, ',')
 			}
@@ -89,6 +103,8 @@ func appendString(out []byte, s string) []byte {
 	plain := 0
 	for i, r := range s {
 		switch {
+		case r > '\\' && r < 0x7f, r > '"' && r < '\\':
+			continue
 		case r == '"' || r == '\\':
 			out = append(append(out, s[plain:i]...), '\\', byte(r))
 		case r < ' ' || r >= 0x7f && r <= 0x9f || r == 0x2028 || r == 0x2029 || r == 0xfeff || r >= 0xfffd && r <= 0xffff:

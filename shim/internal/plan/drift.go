@@ -17,9 +17,30 @@ import (
 // normalized it.
 func drift(body model.Tree, live *model.Object, manager string, applied bool) []string {
 	owned, _ := model.Decode(live.AppliedFields(manager)).(model.Tree)
+	if applied && ownsAll(body, owned, identifying) {
+		return nil
+	}
 	d := &differ{applied: applied}
 	d.tree("", body, model.DecodeTree(live.JSON), owned)
 	return d.fields
+}
+
+// identifying has the fields that say which object is meant, and that no manager owns.
+var identifying = model.Tree{"apiVersion": true, "kind": true, "metadata": model.Tree{"name": true, "namespace": true, "uid": true}}
+
+// ownsAll settles the usual case without decoding the object. False only means "compare them".
+func ownsAll(want, owned, exempt model.Tree) bool {
+	for key, value := range want {
+		inner, ours := owned["f:"+key].(model.Tree)
+		if ours && len(inner) == 0 || exempt[key] == true {
+			continue
+		}
+		tree, isTree := value.(model.Tree)
+		if innerExempt, _ := exempt[key].(model.Tree); !ours || !isTree || len(tree) == 0 || !ownsAll(tree, inner, innerExempt) {
+			return false
+		}
+	}
+	return true
 }
 
 type differ struct {

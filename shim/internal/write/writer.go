@@ -86,13 +86,13 @@ func request(step model.Step) kube.Request {
 		r.Method = http.MethodDelete
 		return r
 	}
-	// Strict validation would have the server parse each body twice. An apply with an unknown
-	// field is refused all the same, and a patch's result is compared with what was sent.
-	r.Method, r.Query = http.MethodPatch, url.Values{"fieldManager": {step.Manager}, "fieldValidation": {"Ignore"}}
+	r.Method, r.Query = http.MethodPatch, url.Values{"fieldManager": {step.Manager}}
 	r.ContentType = "application/merge-patch+json"
 	if step.Verb == model.Apply || step.Verb == model.Status {
 		r.ContentType = "application/apply-patch+yaml"
 		r.Query.Set("force", "true")
+		// Otherwise the server parses the YAML twice. It refuses an unknown field all the same.
+		r.Query.Set("fieldValidation", "Ignore")
 	}
 	if step.Verb == model.Status && step.Target.Kind.HasStatus {
 		r.Path += "/status"
