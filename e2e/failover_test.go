@@ -155,6 +155,11 @@ func TestALeaderThatWasFrozenPastItsLeaseWritesNothing(t *testing.T) {
 	// Its answer is waiting when it thaws, and the Lease cannot tell it anything first.
 	leader.Proxy.Hold(harness.On("", "leases"))
 	leader.Shim.Signal(syscall.SIGSTOP)
+	// Its threads run on for a moment, and a write that is begun by then cannot be held back.
+	e.Eventually("the leader to freeze", func() bool {
+		stopped, _ := syscall.Wait4(leader.Shim.PID(), nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return stopped > 0
+	})
 	before := len(leader.Proxy.Requests(harness.Writes))
 	gate.Open()
 	awaitLeading(standby.Shim)

@@ -38,8 +38,9 @@ func (a authority) sign(t *testing.T, template *x509.Certificate) authority {
 	return authority{certificate, key}
 }
 
+// newAuthority gives all the same name, or a client would keep a stranger's certificate to itself.
 func newAuthority(t *testing.T) authority {
-	return authority{}.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: rand.Text()}, IsCA: true, BasicConstraintsValid: true})
+	return authority{}.sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: "test"}, IsCA: true, BasicConstraintsValid: true})
 }
 
 // tlsFolder holds one party's files, as a mounted Secret would.
