@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/util/validation"
 	kubeyaml "sigs.k8s.io/yaml"
 
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
@@ -204,11 +205,8 @@ func normalize(body model.Tree) error {
 	if prefix := textAt(metadata, "generateName"); metadata["name"] == nil && prefix != "" {
 		metadata["name"] = prefix + "check"
 	}
-	if name := textAt(metadata, "name"); name == "" || strings.TrimSpace(name) != name {
-		return errors.New("metadata.name is missing, or is no name; quote one that YAML would read as a number or a boolean")
-	}
-	if _, isText := metadata["namespace"].(string); !isText && metadata["namespace"] != nil {
-		return errors.New("metadata.namespace is no string: quote it")
+	if err := checkNames(metadata, isBuiltIn(textAt(body, "apiVersion"))); err != nil {
+		return err
 	}
 	isSecret := body["apiVersion"] == any("v1") && body["kind"] == any("Secret")
 	textMaps := map[string]any{"metadata.labels": metadata["labels"], "metadata.annotations": metadata["annotations"]}
@@ -231,6 +229,22 @@ func normalize(body model.Tree) error {
 			model.Subtree(body, "data")[key] = base64.StdEncoding.EncodeToString([]byte(textAt(plain, key)))
 		}
 		delete(body, "stringData")
+	}
+	return nil
+}
+
+// checkNames is lenient with built-in kinds, whose rules differ from one to the next.
+func checkNames(metadata model.Tree, builtIn bool) error {
+	name := textAt(metadata, "name")
+	switch namespace, isText := metadata["namespace"].(string); {
+	case name == "":
+		return errors.New("metadata.name is missing, or is no string; quote one that YAML would read as a number or a boolean")
+	case strings.TrimSpace(name) != name, !builtIn && len(validation.IsDNS1123Subdomain(name)) > 0:
+		return fmt.Errorf("metadata.name: %q is no object name", name)
+	case !isText && metadata["namespace"] != nil:
+		return errors.New("metadata.namespace is no string: quote it")
+	case namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0:
+		return fmt.Errorf("metadata.namespace: %q is no namespace name", namespace)
 	}
 	return nil
 }

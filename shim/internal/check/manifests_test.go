@@ -37,13 +37,15 @@ func TestReadManifestsTakesEachSpelling(t *testing.T) {
 
 func TestReadManifestsNamesTheCause(t *testing.T) {
 	for text, says := range map[string]string{
-		"# nothing\n":                   "holds no object",
-		"just words":                    "needs an apiVersion and a kind",
-		mapYAML + mapYAML:               `line 6: mapping key "apiVersion" already defined`,
-		mapYAML + "---\nkind: Secret\n": "standard input:7",
-		"```yaml\n" + mapYAML + "```":   "Markdown fence",
-		"metadata:\n\tname: a":          "not tabs",
-		strings.Replace(mapYAML, "name: a", "name: 12", 1):                    "quote one",
+		"# nothing\n": "holds no object",
+		"{apiVersion: example.com/v1, kind: A, metadata: {name: My Name}}":  `"My Name" is no object name`,
+		"{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: PROD}}": `"PROD" is no namespace name`,
+		"just words":                                       "needs an apiVersion and a kind",
+		mapYAML + mapYAML:                                  `line 6: mapping key "apiVersion" already defined`,
+		mapYAML + "---\nkind: Secret\n":                    "standard input:7",
+		"```yaml\n" + mapYAML + "```":                      "Markdown fence",
+		"metadata:\n\tname: a":                             "not tabs",
+		strings.Replace(mapYAML, "name: a", "name: 12", 1): "quote one",
 		strings.Replace(mapYAML, "name: a", "name: a\n  labels: {x: yes}", 1): "metadata.labels.x is no string",
 	} {
 		if _, err := ReadManifests([]string{"-"}, strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), says) {
