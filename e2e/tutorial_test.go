@@ -9,11 +9,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/outrigger-dev/outrigger/e2e/internal/harness"
 )
 
-// tutorialBlock is a fenced block of docs/writing-handlers.md. The words after its syntax, which
+// tutorialBlock is a fenced block of a page under docs. The words after its syntax, which
 // readers do not see, say what it is: file=NAME is saved, for=A,B is for those languages alone,
 // output is what the commands before it print, and byhand is what this test does in its own way.
 // Every other sh block is run, and is left running if it ends in &.
@@ -22,10 +23,22 @@ type tutorialBlock struct {
 	marks        map[string]string
 }
 
-func tutorialBlocks(t *testing.T, language string) []tutorialBlock {
+// foundIn compares an output block, in which … stands for anything, and ignores spacing.
+func (b tutorialBlock) foundIn(printed string) bool {
+	squeeze := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	rest, found := squeeze(printed), true
+	for part := range strings.SplitSeq(b.text, "…") {
+		if _, rest, found = strings.Cut(rest, squeeze(part)); !found {
+			break
+		}
+	}
+	return found
+}
+
+func tutorialBlocks(t *testing.T, page, language string) []tutorialBlock {
 	var blocks []tutorialBlock
 	fence := regexp.MustCompile("(?ms)^```(\\w+)([^\n]*)\n(.*?)^```$")
-	for _, match := range fence.FindAllStringSubmatch(langFile(t, "docs/writing-handlers.md"), -1) {
+	for _, match := range fence.FindAllStringSubmatch(langFile(t, page), -1) {
 		block := tutorialBlock{syntax: match[1], text: match[3], marks: map[string]string{}}
 		for word := range strings.FieldsSeq(match[2]) {
 			key, value, _ := strings.Cut(word, "=")
@@ -44,12 +57,7 @@ func TestTutorial(t *testing.T) {
 		harness.Need(t, program)
 	}
 	checkout := tutorialCheckout(t)
-	// What `make dev` runs once it has built the programs.
-	dev := harness.Start(t, harness.Command{
-		Path: harness.Build(t, "./e2e/cmd/demo"), Args: []string{"-dev", "playlist"},
-		Env: []string{"OUTRIGGER_BIN=" + filepath.Join(checkout, "bin")},
-	})
-	t.Cleanup(func() { dev.Stop() })
+	dev := startDev(t, "playlist")
 	env := append(strings.Fields(dev.AwaitLog("export KUBECONFIG="))[1:], "OUTRIGGER="+checkout, "KUBECACHEDIR="+harness.TempDir(t))
 
 	// One after another, because all three are the same controller.
@@ -67,6 +75,22 @@ func TestTutorial(t *testing.T) {
 		nodeNeed(t)
 		tutorialFollow(t, "typescript", append(env, "npm_config_prefer_offline=true", "npm_config_audit=false"))
 	})
+}
+
+// startDev runs what `make dev` does once it has built the programs, and waits until all is up.
+func startDev(t *testing.T, stories ...string) *harness.Process {
+	harness.Program(t, "outrigger-handlers")
+	dev := harness.Start(t, harness.Command{
+		Path: harness.Build(t, "./e2e/cmd/demo"), Args: append([]string{"-dev"}, stories...),
+		Env: []string{"OUTRIGGER_BIN=" + filepath.Dir(harness.Program(t, "outrigger"))},
+	})
+	t.Cleanup(func() { dev.Stop() })
+	// It has many steps, and ends by itself when one of them outlasts the harness's patience.
+	for dev.Running() && len(dev.LogLines("log follows")) == 0 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	dev.AwaitLog("log follows")
+	return dev
 }
 
 // tutorialCheckout copies the sources, because the page's commands write into the checkout.
@@ -98,19 +122,16 @@ func tutorialFollow(t *testing.T, language string, env []string) {
 	shell := func(script string) harness.Command {
 		return harness.Command{Path: "bash", Args: []string{"-euo", "pipefail", "-c", script}, Dir: dir, Env: env}
 	}
-	squeeze := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	var printed string
 	var running []*harness.Process
-	for _, block := range tutorialBlocks(t, language) {
+	for _, block := range tutorialBlocks(t, "docs/writing-handlers.md", language) {
 		command, background := strings.CutSuffix(block.text, " &\n")
 		switch {
 		case block.marks["file"] != "":
 			harness.Must(t, os.WriteFile(filepath.Join(dir, block.marks["file"]), []byte(block.text), 0o600))
 		case block.marks["output"] != "":
-			for part := range strings.SplitSeq(block.text, "…") {
-				if !strings.Contains(squeeze(printed), squeeze(part)) {
-					t.Fatalf("the page promises\n%s\nand the commands printed\n%s", block.text, printed)
-				}
+			if !block.foundIn(printed) {
+				t.Fatalf("the page promises\n%s\nand the commands printed\n%s", block.text, printed)
 			}
 		case block.syntax != "sh":
 			t.Fatalf("nothing checks this block:\n%s", block.text)

@@ -42,6 +42,7 @@ func init() {
 		Sample: MySQLManifest("main", "127.0.0.1:1") + "---\n" + mysqlDependents,
 		Try: []string{
 			"kubectl apply -f $SAMPLES/mysql.yaml",
+			"kubectl wait mysqls/main mysqlusers/app --for jsonpath='{.metadata.finalizers[0]}'",
 			"kubectl delete mysqls main --wait=false",
 			"kubectl events --for mysqls/main    # what the deletion waits for",
 			"outrigger explain mysql/main --inspect-address $INSPECT",
