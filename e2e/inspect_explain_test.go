@@ -164,7 +164,7 @@ func TestExplainPreviewsAndWritesNothing(t *testing.T) {
 		t.Errorf("got %v", live)
 	}
 	teardown := explainWidget(e, rig.Shim, "w", true)
-	want := []string{"delete b 0 planned", "delete a 1 later", "remove-finalizers w 0 later"}
+	want := []string{"delete b 0 later", "delete a 1 later", "remove-finalizers w 0 later"}
 	got := slices.DeleteFunc(stepsOf(teardown.Passes...), func(step string) bool { return strings.HasPrefix(step, "confirm") })
 	if teardown.State != "finalizing" || !slices.Equal(got, want) || len(teardown.Waits) != 1 || teardown.Waits[0].Object.GetName() != "user" {
 		t.Fatalf("the steps are %q, want %q and a wait for the referrer: %v", got, want, teardown)
@@ -172,6 +172,11 @@ func TestExplainPreviewsAndWritesNothing(t *testing.T) {
 	if pass := teardown.Passes[0]; !pass.Request.DryRun || pass.Request.Parent.DeletionTime == nil || len(pass.Decision.Deletions) != 2 {
 		t.Errorf("the pass is %v", pass)
 	}
+
+	e.Delete(gadgetKind, "user")
+	e.Eventually("the first wave to be next", func() bool {
+		return slices.Contains(stepsOf(explainWidget(e, rig.Shim, "w", true).Passes...), "delete b 0 planned")
+	})
 
 	rig.Handler.AwaitCall(harness.Sync, "w", pokeWidget(e, "w"), func(c harness.Call) bool { return !c.DryRun })
 	staysAlive(e, mapKind, "a", "b")

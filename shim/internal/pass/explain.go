@@ -153,6 +153,7 @@ func (r *run) explainInto(ctx context.Context, out *pb.ExplainResponse) {
 	}
 	r.conclude(err)
 	shown := r.record.Proto()
+	postponeBehindReferrers(shown)
 	if r.record.Question != nil || len(shown.Steps) > 0 || err != nil {
 		out.Passes = append(out.Passes, shown)
 	}
@@ -189,6 +190,18 @@ func (r *run) explainInto(ctx context.Context, out *pb.ExplainResponse) {
 	for _, notice := range r.plan.Notices {
 		if notice.Reason != model.ReasonPaused {
 			out.Notes = append(out.Notes, r.redact(notice.Message))
+		}
+	}
+}
+
+// postponeBehindReferrers corrects a plan that was made as though the referrers had gone.
+func postponeBehindReferrers(pass *pb.Pass) {
+	if !slices.ContainsFunc(pass.Waits, func(wait *pb.Wait) bool { return wait.Cause == pb.Wait_CAUSE_REFERRER }) {
+		return
+	}
+	for _, step := range pass.Steps {
+		if step.Result == string(model.Planned) {
+			step.Result = string(model.Later)
 		}
 	}
 }
