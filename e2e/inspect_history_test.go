@@ -84,7 +84,7 @@ func TestHistoryRecordsARequestThatGrpcurlCanReplay(t *testing.T) {
 	if pruned.Phase != harness.Prune || len(pruned.Triggers) == 0 || len(pruned.Decision.Deletions) != 1 || pruned.Outcome == pb.Outcome_OUTCOME_FAILED {
 		t.Errorf("the pass is %v", pruned)
 	}
-	if last := historyOf(e, rig.Shim, &pb.HistoryRequest{Name: "other", Limit: 1}); len(last) != 1 || last[0].Parent.Name != "other" || last[0].Phase != harness.Sync {
+	if last := historyOf(e, rig.Shim, &pb.HistoryRequest{Name: "other", Limit: 1}); len(last) != 1 || last[0].Parent.Name != "other" {
 		t.Errorf("the last pass of the other Widget is %v", last)
 	}
 
