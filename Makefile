@@ -9,11 +9,14 @@ PARALLEL ?= 12
 RUN ?= .
 GO_TEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test) -run '$(RUN)' $(TESTFLAGS)
 
+# gRPC's debug pages use templates, which stop the linker from dropping unused methods: 14 MB of the shim.
+GO_BUILD := go build -tags grpcnotrace
+
 .DEFAULT_GOAL := build
 .PHONY: build test test-unit test-e2e demo dev lint lint-go clean help
 
 build: ## Build bin/outrigger and bin/outrigger-handlers
-	go build $(if $(LDFLAGS_GO),-ldflags '$(LDFLAGS_GO)' )-o bin/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
+	$(GO_BUILD) $(if $(LDFLAGS_GO),-ldflags '$(LDFLAGS_GO)' )-o bin/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
 
 test: test-unit test-e2e ## Run all tests; RUN=regexp picks some, RACE=1 adds the race detector
 

@@ -20,7 +20,7 @@ lint: lint-deploy deploy-check
 
 # Each platform compiles client-go once, which takes minutes.
 bin/platforms/%: FORCE
-	GOOS=$(*D) GOARCH=$(*F) go build -ldflags '-s -w $(LDFLAGS_GO)' -o $@/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
+	GOOS=$(*D) GOARCH=$(*F) $(GO_BUILD) -ldflags '-s -w $(LDFLAGS_GO)' -o $@/ ./shim/cmd/outrigger ./handlers/cmd/outrigger-handlers
 
 image: $(IMAGE_PLATFORMS:%=bin/platforms/%) ## Build OCI archives of both images in dist/images; needs no Docker
 	$(PACK) -ca-bundle '$(if $(CA_BUNDLE),$(abspath $(CA_BUNDLE)))' images $(IMAGE_PLATFORMS)

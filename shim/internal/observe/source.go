@@ -150,7 +150,8 @@ func (s *source) set(changes []Change, key model.Key, next *model.Object) []Chan
 	if next == nil {
 		delete(s.objects, key)
 	} else {
-		s.objects[key] = next
+		// The object's own key, because the caller's may point into a whole decision.
+		s.objects[next.Key] = next
 	}
 	for _, sub := range s.subscribers {
 		sub.index.update(old, next)
