@@ -148,7 +148,8 @@ func TestALeaderThatWasFrozenPastItsLeaseWritesNothing(t *testing.T) {
 	c := slowSyncController(gate)
 	c.Timeout = 2 * harness.Patience
 	leader := leadingRig(e, c)
-	standby := standbyRig(e)
+	// The standby's writes would make the old answer stale, so it makes none.
+	standby := electedRig(e, slowSyncController(harness.NewGate(t)))
 	e.Make(widgetKind, "w", `spec: {maps: [stale]}`)
 	gate.AwaitArrival()
 
