@@ -71,8 +71,13 @@ func TestFaultsRunLeaksNoGoroutine(t *testing.T) {
 
 func TestFaultsStateOfAParentIsFreedWhenItGoes(t *testing.T) {
 	e := parallelEnv(t)
-	rig := e.Run(faultTroubledController())
+	// A parent without a finalizer goes with no warning, in the middle of its backoff.
+	unguarded := syncController(faultTroubledController().Sync)
+	unguarded.Name, unguarded.Kind = "unguarded", gadgetKind.Kind
+	rig := e.Run(faultTroubledController(), unguarded)
 	names := faultMakeTroubledParents(e)
+	e.AwaitEvent(e.Make(gadgetKind, "failing", `spec: {value: failing}`), "HandlerFailed")
+	e.AwaitEvent(e.Make(gadgetKind, "looping", `spec: {value: looping}`), "HotLoop")
 	// Enough to open the breaker.
 	for _, name := range brakesNames("failing-", 20) {
 		names = append(names, heldWidget(e, name, `spec: {value: failing}`).GetName())
@@ -85,9 +90,13 @@ func TestFaultsStateOfAParentIsFreedWhenItGoes(t *testing.T) {
 	for _, name := range names {
 		e.Delete(widgetKind, name)
 	}
+	for _, name := range []string{"failing", "looping"} {
+		e.Delete(gadgetKind, name)
+	}
 	// These two are taken from under the shim while it waits.
 	e.RemoveFinalizer(widgetKind, "graceful", ourFinalizer)
 	e.RemoveFinalizer(widgetKind, "blocked", ourFinalizer)
+	e.Delete(gadgetKind, "user")
 	e.AwaitGone(widgetKind, names...)
 	for _, gauge := range append(gauges, "queue_depth") {
 		e.Eventually(gauge+" to fall to 0", func() bool { return rig.Shim.Metric("outrigger_"+gauge) == 0 })
