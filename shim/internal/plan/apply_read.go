@@ -205,17 +205,28 @@ func (a *apply) checkLink(parent *model.Object) error {
 
 // foldStringData does what the server would, so that the apply can be compared with the Secret.
 func foldStringData(secret model.Tree) error {
-	plain, isTree := secret["stringData"].(model.Tree)
-	if !isTree && secret["stringData"] != nil {
-		return errors.New("stringData: it must be an object")
+	if err := cmp.Or(checkSecretValues(secret, "data"), checkSecretValues(secret, "stringData")); err != nil {
+		return err
 	}
+	plain, _ := secret["stringData"].(model.Tree)
 	delete(secret, "stringData")
 	for key, value := range plain {
-		text, isText := value.(string)
-		if !isText {
-			return fmt.Errorf("stringData.%s: it must be a string", key)
-		}
+		text, _ := value.(string)
 		model.Subtree(secret, "data")[key] = base64.StdEncoding.EncodeToString([]byte(text))
+	}
+	return nil
+}
+
+// checkSecretValues forestalls the server, whose refusal would quote a value of the wrong type.
+func checkSecretValues(secret model.Tree, field string) error {
+	values, isTree := secret[field].(model.Tree)
+	if !isTree && secret[field] != nil {
+		return fmt.Errorf("%s: it must be an object", field)
+	}
+	for key, value := range values {
+		if _, isText := value.(string); !isText {
+			return fmt.Errorf("%s.%s: it must be a string", field, key)
+		}
 	}
 	return nil
 }
