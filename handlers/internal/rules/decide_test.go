@@ -252,4 +252,8 @@ func TestStatefulSetExample(t *testing.T) {
 		request := servertest.Request{Parent: widget("spec: {" + spec + "}"), Related: children}
 		expect(t, spec, decide(t, servertest.Prune, example(t, "statefulset-pvcs"), request), want)
 	}
+
+	children["pods"] = named("w-0", "w-1")
+	request := servertest.Request{Parent: widget("spec: {replicas: 1" + template + "}"), Related: children}
+	expect(t, "a stalled scale-down", decide(t, servertest.Prune, example(t, "statefulset-pvcs"), request), "delete data-w-2 in wave 1 after 1h0m0s")
 }

@@ -17,11 +17,13 @@ children:
     apiVersion: v1
     kind: PersistentVolumeClaim
     link: {label: app}
-    # The first PVC stays, even at 0 replicas.
+    # The first PVC stays, even at 0 replicas. So does one whose Pod is still there, as a
+    # scale-down stalls while a lower Pod is unhealthy.
     prune: >-
       parent.spec.?volumeClaimTemplates.orValue([]).exists(t,
         ordinal(child.metadata.name, t.metadata.name + '-' + parent.metadata.name) >=
-        parent.spec.?ordinals.?start.orValue(0) + (parent.spec.replicas > 0 ? parent.spec.replicas : 1))
+        parent.spec.?ordinals.?start.orValue(0) + (parent.spec.replicas > 0 ? parent.spec.replicas : 1) &&
+        !related.pods.exists(pod, child.metadata.name == t.metadata.name + '-' + pod.metadata.name))
     finalize: >-
       parent.spec.?volumeClaimTemplates.orValue([]).exists(t,
         ordinal(child.metadata.name, t.metadata.name + '-' + parent.metadata.name) >= 0)
