@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
+	"github.com/outrigger-dev/outrigger/shim/internal/plan"
 )
 
 // tearDown deletes the parent three ways, each from the state in which its life ended.
@@ -26,7 +27,7 @@ func (p *play) tearDown(ctx context.Context) {
 	deleted := p.world
 
 	p.world = deleted.clone()
-	orphaning := p.world.get(p.parent).Annotation(model.AnnotationOrphan) == "true" || slices.Contains(finalizers, model.FinalizerOrphan)
+	orphaning := plan.AnnotatedOrphan(p.world.get(p.parent)) || slices.Contains(finalizers, model.FinalizerOrphan)
 	if why, released := p.finalize(ctx, model.Question{Orphaning: orphaning}); why != "" {
 		p.fault(NeverReleases, "FINALIZE %s, although all that it deletes has gone and all that it applies has finished", why)
 		return

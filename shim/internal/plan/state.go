@@ -4,6 +4,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
 )
@@ -81,8 +82,14 @@ func isPaused(parent *model.Object) bool { return parent.Annotation(model.Annota
 
 // Orphaning reports whether the user wants what belongs to a departing parent kept.
 func Orphaning(c *model.Controller, parent *model.Object, h History) bool {
-	return h.Orphaned || parent.Annotation(model.AnnotationOrphan) == "true" ||
+	return h.Orphaned || AnnotatedOrphan(parent) ||
 		slices.Contains(parent.Finalizers(), model.FinalizerOrphan) || !c.Selects(parent)
+}
+
+// AnnotatedOrphan takes every value but "false" for a yes, so that "True" or "yes" costs no data.
+func AnnotatedOrphan(parent *model.Object) bool {
+	value := parent.Annotation(model.AnnotationOrphan)
+	return value != "" && !strings.EqualFold(value, "false")
 }
 
 // WantedFinalizers swaps previous names in place and adds what is missing. Others' stay as they are.
