@@ -159,6 +159,12 @@ func (r *Redactor) document(text string, isSecret bool) string {
 			tree[field] = redacted
 		}
 	}
+	// A field that Secrets do not have is most likely data under a misspelt name.
+	for field := range tree {
+		if !slices.Contains([]string{"apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"}, field) {
+			tree[field] = redacted
+		}
+	}
 	// The hash of an apply would let a weak password be guessed.
 	annotations, _ := metadata["annotations"].(Tree)
 	for key := range annotations {
