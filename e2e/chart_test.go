@@ -105,7 +105,9 @@ func TestChartInstallsUpgradesAndUninstalls(t *testing.T) {
 			Path: harness.Need(t, "helm"), Args: append(args, "--kubeconfig", e.Cluster.Kubeconfig, "-n", e.Namespace), Env: []string{"KUBECACHEDIR=" + cache},
 		}))
 	}
-	mayReadPlaylists := func() bool { return installMay(e, "list", "playlist.grafana.app", "playlists", metav1.NamespaceDefault) }
+	mayReadPlaylists := func() bool {
+		return installMay(e, "list", "playlist.grafana.app", "playlists", metav1.NamespaceDefault)
+	}
 	helm("install", installName, chart, "--set", "image=a,handler.image=b,handler.bundled={playlist}")
 	e.Eventually("cluster-wide rights", mayReadPlaylists)
 	helm("upgrade", installName, chart, "--reuse-values", "--set", "namespaced=true")
