@@ -178,7 +178,7 @@ func TestAdmissionPolicyAddsTheFinalizerAtCreation(t *testing.T) {
 		"bare":    {selected, []string{ourFinalizer}},
 		"held":    {selected + ", finalizers: [" + ourFinalizer + "]", []string{ourFinalizer}},
 		"renamed": {selected + ", finalizers: [example.com/old, " + foreignFinalizer + "]", []string{foreignFinalizer, ourFinalizer}},
-		"paused":  {selected + `, annotations: {outrigger.dev/paused: "true"}`, nil},
+		"paused":  {selected + `, annotations: {outrigger.dev/paused: "True"}`, nil},
 		"small":   {`labels: {tier: gold, size: "2"}`, nil},
 		"wordy":   {`labels: {tier: gold, size: big}`, nil},
 		"bronze":  {`labels: {tier: bronze, size: "3"}`, nil},

@@ -277,8 +277,8 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConditions:
-  - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("")
-      != "true"
+  - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("").lowerAscii()
+      in ["", "false"]
     name: not-paused
   matchConstraints:
     objectSelector:

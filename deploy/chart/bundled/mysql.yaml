@@ -3,8 +3,8 @@ controllers:
 - admissionPolicy:
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("")
-        != "true"
+    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("").lowerAscii()
+        in ["", "false"]
       name: not-paused
     matchConstraints:
       objectSelector: {}
@@ -67,8 +67,8 @@ controllers:
 - admissionPolicy:
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("")
-        != "true"
+    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("").lowerAscii()
+        in ["", "false"]
       name: not-paused
     matchConstraints:
       objectSelector: {}
@@ -144,8 +144,8 @@ controllers:
 - admissionPolicy:
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("")
-        != "true"
+    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("").lowerAscii()
+        in ["", "false"]
       name: not-paused
     matchConstraints:
       objectSelector: {}

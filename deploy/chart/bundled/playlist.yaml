@@ -3,8 +3,8 @@ controllers:
 - admissionPolicy:
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("")
-        != "true"
+    - expression: object.metadata.?annotations[?"outrigger.dev/paused"].orValue("").lowerAscii()
+        in ["", "false"]
       name: not-paused
     matchConstraints:
       objectSelector: {}

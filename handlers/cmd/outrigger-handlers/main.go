@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/outrigger-dev/outrigger/handlers/internal/k8ssandra"
 	"github.com/outrigger-dev/outrigger/handlers/internal/mysql"
 	"github.com/outrigger-dev/outrigger/handlers/internal/playlist"
@@ -121,6 +123,9 @@ func (c *config) controllers() ([]server.Controller, error) {
 	// Handlers delete things, so none runs unless it was asked for.
 	if len(c.names) == 0 && len(c.rulesFiles) == 0 {
 		return nil, fmt.Errorf("nothing to serve: name at least one of %s, or give --rules FILE", strings.Join(known, ", "))
+	}
+	if c.mysqlAdminNamespace != "" && len(validation.IsDNS1123Label(c.mysqlAdminNamespace)) > 0 {
+		return nil, fmt.Errorf("--mysql-admin-secret-namespace: %q is no namespace name", c.mysqlAdminNamespace)
 	}
 	var controllers []server.Controller
 	for _, name := range c.names {

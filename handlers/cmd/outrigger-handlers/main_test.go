@@ -43,11 +43,12 @@ func TestFlagsAndNamesMix(t *testing.T) {
 
 func TestBadCommandLines(t *testing.T) {
 	for line, want := range map[string]string{
-		"":                              "name at least one of mysql, pvc-cleanup, playlist, k8ssandra",
-		"mysql postgres":                `no handler "postgres"`,
-		"playlist --lisen x":            "-lisen",
-		"playlist --rules":              "needs an argument",
-		"playlist --rules missing.yaml": "missing.yaml",
+		"":                   "name at least one of mysql, pvc-cleanup, playlist, k8ssandra",
+		"mysql postgres":     `no handler "postgres"`,
+		"playlist --lisen x": "-lisen",
+		"mysql --mysql-admin-secret-namespace Bad_NS": `"Bad_NS" is no namespace name`,
+		"playlist --rules":                            "needs an argument",
+		"playlist --rules missing.yaml":               "missing.yaml",
 	} {
 		if err := run(t.Context(), strings.Fields(line), new(strings.Builder)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: error %v, want one with %q", line, err, want)

@@ -101,7 +101,7 @@ func TestTeardown(t *testing.T) {
 		"until fails":   {servertest.Request{Parent: going + "spec: {locked: false}"}, ruleFailed + "42: shutdown.until: no such key: status"},
 		"last step fails": {
 			servertest.Request{Parent: strings.Replace(down, "grace: 5", "grace: soon", 1)},
-			ruleFailed + `35: children.maps.delayFrom: "soon" is neither whole seconds nor a duration such as 10m (for ConfigMap m)`,
+			ruleFailed + `35: children.maps.delayFrom: "soon" is neither whole seconds nor a duration such as 10m, from 0 to 290 years (for ConfigMap m)`,
 		},
 	} {
 		c.request.Related = related{"jobs": named("j"), "maps": {"metadata: {name: m, namespace: far}"}}

@@ -153,7 +153,7 @@ func (e *expression) delay(ctx context.Context, v variables) (delay time.Duratio
 	if e.seesSecrets {
 		shown = "its value"
 	}
-	return 0, false, e.failure("%s is neither whole seconds nor a duration such as 10m", shown)
+	return 0, false, e.failure("%s is neither whole seconds nor a duration such as 10m, from 0 to 290 years", shown)
 }
 
 // explain says which condition a deletion waits on, and which objects that condition looked at.

@@ -29,7 +29,7 @@ func admissionPolicy(c *model.Controller, parent *model.Kind) model.Tree {
 	}
 	selector, conditions := admissionSelector(c.Selector)
 	conditions = append(conditions, model.Tree{
-		"name": "not-paused", "expression": fmt.Sprintf(`object.metadata.?annotations[?%q].orValue("") != "true"`, model.AnnotationPaused),
+		"name": "not-paused", "expression": fmt.Sprintf(`object.metadata.?annotations[?%q].orValue("").lowerAscii() in ["", "false"]`, model.AnnotationPaused),
 	})
 	version := parent.APIVersion[strings.Index(parent.APIVersion, "/")+1:]
 	return model.Tree{

@@ -134,8 +134,8 @@ func (c *Controller) checkFinalizers() error {
 			switch {
 			case len(validation.IsQualifiedName(name)) > 0:
 				fault = "is no finalizer name, such as example.com/cleanup"
-			case name == FinalizerOrphan || name == FinalizerForeground:
-				fault = "belongs to the garbage collector"
+			case name == FinalizerOrphan || name == FinalizerForeground || strings.HasPrefix(name, "kubernetes.io/"):
+				fault = "belongs to Kubernetes"
 			case slices.Contains(seen, name):
 				fault = "is declared twice"
 			case j == 0 && !strings.Contains(name, "/") && isBuiltIn(c.ApiVersion):

@@ -212,7 +212,7 @@ func (c *controller) diagnoseStrays(ctx context.Context) (findings []*pb.Finding
 		finding := &pb.Finding{
 			Type: pb.Finding_TYPE_MISSING_PARENT, Object: stray.Object.Ref().Proto(),
 			Message: fmt.Sprintf("it names %s %s through relation %s, and there is no such parent", c.Kind, stray.Parent, stray.Relation.Name),
-			Remedy:  "create the parent if it is yet to come; otherwise delete this object by hand, which the shim never does",
+			Remedy:  "create the parent if it is yet to come, or delete this object by hand unless it was kept on purpose; the shim never deletes it",
 		}
 		if stray.Relation.ByUID() {
 			finding.Remedy = "delete this object by hand if it is no longer needed: its parent is gone for good"

@@ -92,7 +92,7 @@ func Make(in Input) Plan {
 		return Plan{Stale: p.Stale}
 	}
 	if in.Asked.Phase == model.Finalize && in.History.Foreground && slices.ContainsFunc(p.c.Relations, isOwnedChild) {
-		p.warn(model.ReasonOrderLost, "the parent is deleted in the foreground, so the garbage collector removes its owned children "+
+		p.warn(model.ReasonOrderLost, "the parent is deleted in the foreground, so the garbage collector removes any children that it owns "+
 			"at once, whatever their waves and delays: delete it in the background, or use a tracked link")
 	}
 	return p.Plan

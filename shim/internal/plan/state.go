@@ -78,7 +78,7 @@ func StateOf(c *model.Controller, parent *model.Object, h History) State {
 	return Live
 }
 
-func isPaused(parent *model.Object) bool { return parent.Annotation(model.AnnotationPaused) == "true" }
+func isPaused(parent *model.Object) bool { return isYes(parent.Annotation(model.AnnotationPaused)) }
 
 // Orphaning reports whether the user wants what belongs to a departing parent kept.
 func Orphaning(c *model.Controller, parent *model.Object, h History) bool {
@@ -86,11 +86,13 @@ func Orphaning(c *model.Controller, parent *model.Object, h History) bool {
 		slices.Contains(parent.Finalizers(), model.FinalizerOrphan) || !c.Selects(parent)
 }
 
-// AnnotatedOrphan takes every value but "false" for a yes, so that "True" or "yes" costs no data.
+// AnnotatedOrphan reports whether the parent has the annotation that keeps its children.
 func AnnotatedOrphan(parent *model.Object) bool {
-	value := parent.Annotation(model.AnnotationOrphan)
-	return value != "" && !strings.EqualFold(value, "false")
+	return isYes(parent.Annotation(model.AnnotationOrphan))
 }
+
+// isYes takes every value but "false" for a yes, so that "True" or "yes" costs no data.
+func isYes(value string) bool { return value != "" && !strings.EqualFold(value, "false") }
 
 // WantedFinalizers swaps previous names in place and adds what is missing. Others' stay as they are.
 func WantedFinalizers(c *model.Controller, stored []string) []string {
