@@ -18,10 +18,10 @@ const (
 	churnInALoop = 20
 	// passesInALoop is for passes that each make something new, with no cause from outside.
 	passesInALoop = 1000
-	// After unpromptedInALoop passes that wrote with no edit to prompt them and never settled, an edit
-	// within reactionTime of a write is another client's answer to it, and excuses nothing.
+	// In a loop, or after unpromptedInALoop passes that wrote with no edit to prompt them and never
+	// settled, an edit within reactionTime of a write is taken for another client's answer to it.
 	unpromptedInALoop = 10
-	reactionTime      = time.Second
+	reactionTime      = 5 * time.Second
 	// quietToForget is how long a settled parent's writes are remembered.
 	quietToForget = 10 * time.Second
 )
@@ -219,6 +219,11 @@ func (l *Loops) Edited(uid string, fields []string) bool {
 		return len(fields) > 1 || !s.looping()
 	case s.unprompted == 0 || time.Since(s.lastWrote) > reactionTime:
 		delete(l.streaks, uid)
+	case s.looping():
+		// If it was a person's edit, what follows from it must not wait for minutes.
+		for phase, strikes := range s.strikes {
+			s.strikes[phase] = min(strikes, 1)
+		}
 	case s.unprompted < unpromptedInALoop:
 		l.streaks[uid] = &streak{targets: map[uint64]*target{}, lastPhase: s.lastPhase, lastWrote: s.lastWrote, prompted: true, unprompted: s.unprompted}
 	}

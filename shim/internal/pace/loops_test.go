@@ -143,6 +143,24 @@ func TestEditOfAPatchedFieldIsAnEditUntilThereIsAFight(t *testing.T) {
 	}
 }
 
+func TestLoopOutlastsEditsThatAnswerItsWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l Loops
+		found := script(clock).passesUntilLoop(&l, 100)
+		for n := range 100 {
+			// The answer to a write can come before its pass has ended.
+			time.Sleep(pokeInterval + time.Second/2)
+			l.Edited(uid, []string{"metadata.annotations.seen"})
+			loop := l.Wrote(uid, model.Sync, clock(&l, found+n))
+			if loop == nil {
+				t.Fatalf("edit %d ended the loop", n)
+			}
+			// It may have been a person's edit after all.
+			wantBetween(t, "the backoff after an edit", loop.Hold, pokeInterval, reactionTime)
+		}
+	})
+}
+
 func TestLoopEndsAndIsForgotten(t *testing.T) {
 	for name, end := range map[string]func(*Loops){
 		"it settles": func(l *Loops) { l.Settled(uid, model.Sync); time.Sleep(quietToForget + time.Second) },
