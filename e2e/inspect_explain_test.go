@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -244,7 +245,7 @@ func TestRunDryRunLogsAndWritesNothing(t *testing.T) {
 				rig.Shim.AwaitLog(strings.Replace(line, "@", e.Namespace+"/", 1))
 			}
 			staysAlive(e, mapKind, "stale", "left")
-			wantNoRequests(e, rig, func(r harness.Request) bool { return r.Method != "GET" })
+			wantNoRequests(e, rig, func(r harness.Request) bool { return r.Method != http.MethodGet })
 			calls := rig.Handler.Calls(0, "")
 			if len(calls) > 10 || slices.ContainsFunc(calls, func(c harness.Call) bool { return !c.DryRun || !honours && c.Phase != harness.Prune }) {
 				t.Errorf("the handler was asked %v", calls)

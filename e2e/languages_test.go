@@ -170,7 +170,7 @@ func langFailures(t *testing.T, _ *harness.HandlerProcess, client pb.HandlerServ
 		{&pb.ReconcileRequest{Controller: "puppet", Phase: harness.Sync}, codes.InvalidArgument, "no parent"},
 		{&pb.ReconcileRequest{Controller: "puppet", Revision: revision, Phase: harness.Sync, Parent: parent}, codes.OK, ""},
 	} {
-		id := uint64(1<<63 + 1 + uint64(i))
+		id := 1<<63 + 1 + uint64(i)
 		stream.ask(id, c.request, 0)
 		stream.expect(id, c.code, c.part)
 		_, err := client.Reconcile(ctx, c.request)
