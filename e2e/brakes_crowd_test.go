@@ -146,15 +146,29 @@ func brakesReportingProgress(next server.Func) server.Func {
 	}
 }
 
+// brakesAwaitWholeLife waits for the children of "w" and then deletes it. It waits a tenth at a time,
+// because on a loaded machine the whole can outlast one wait.
+func brakesAwaitWholeLife(e *harness.Env, children []string) {
+	e.T.Helper()
+	for tenth := range slices.Chunk(children, len(children)/10) {
+		e.Await(mapKind, tenth[0])
+	}
+	e.Await(widgetKind, "w", harness.FieldIs("status.children", fmt.Sprint(len(children))))
+	e.Delete(widgetKind, "w")
+	for tenth := range slices.Chunk(children, len(children)/10) {
+		e.AwaitGone(mapKind, tenth[0])
+	}
+	e.AwaitGone(widgetKind, "w")
+}
+
 func TestBrakesFiveHundredChildrenAreNoLoop(t *testing.T) {
 	e := parallelEnv(t)
 	c := trackingController()
 	c.Sync, c.Finalize = brakesReportingProgress(syncMaps), brakesReportingProgress(finalizeMaps)
 	rig := e.Run(c)
-	e.Make(widgetKind, "w", `spec: {maps: [`+strings.Join(brakesNames("m", 500), ", ")+`]}`)
-	e.Await(widgetKind, "w", harness.FieldIs("status.children", "500"))
-	e.Delete(widgetKind, "w")
-	e.AwaitGone(widgetKind, "w")
+	names := brakesNames("m", 500)
+	e.Make(widgetKind, "w", `spec: {maps: [`+strings.Join(names, ", ")+`]}`)
+	brakesAwaitWholeLife(e, names)
 
 	if writes := rig.Proxy.Requests(harness.Match(harness.Writes).And(harness.On("", "configmaps"))); len(writes) != 1000 {
 		t.Errorf("500 children took %d writes, want a create and a delete each", len(writes))
@@ -179,9 +193,7 @@ func TestBrakesFiftyStepsAndFiftyWavesAreNoLoop(t *testing.T) {
 	})
 	rig := e.Run(c)
 	e.Make(widgetKind, "w", "")
-	e.Await(widgetKind, "w", harness.FieldIs("status.children", "50"))
-	e.Delete(widgetKind, "w")
-	e.AwaitGone(widgetKind, "w")
+	brakesAwaitWholeLife(e, names)
 
 	var deleted []string
 	for _, request := range rig.Proxy.Requests(harness.On("delete", "configmaps")) {
