@@ -34,6 +34,7 @@ test-packages: bin/demo ## Build images and archives for Linux, and run stories 
 	$(MAKE) image dist PLATFORMS='$(TESTED_PLATFORMS)'
 	@bin/demo -assets >/dev/null
 	cd e2e && OUTRIGGER_VERSION='$(VERSION)' OUTRIGGER_PLATFORMS='$(TESTED_PLATFORMS)' \
+	  OUTRIGGER_BIN='$(CURDIR)/bin/platforms/linux/$(shell go env GOHOSTARCH)' \
 	  go test -tags packages -run '^TestPackaged' $(TESTFLAGS) -count=1 -parallel $(PARALLEL) -timeout 30m .
 
 generate-deploy: build ## Regenerate deploy/examples and the chart's rights for the bundled handlers
