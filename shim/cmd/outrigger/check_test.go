@@ -124,6 +124,16 @@ func TestCheckReportsEachFault(t *testing.T) {
 				_ = d.Apply("maps", "a", tree{"data": tree{"n": fmt.Sprint(n.Add(1))}})
 			})
 		}},
+		"an order that seldom changes, as a small map's does": {check.UnstableAnswer, "data.hosts", func(c *server.Controller) {
+			var n atomic.Int64
+			c.Sync = phase(func(_ *server.Request, d *server.Decision) {
+				hosts := []string{"a", "b"}
+				if n.Add(1)%20 == 0 {
+					slices.Reverse(hosts)
+				}
+				_ = d.Apply("maps", "a", tree{"data": tree{"hosts": strings.Join(hosts, ",")}})
+			})
+		}},
 		"its own version in the status": {check.NeverSettles, "status.seen", func(c *server.Controller) {
 			c.Sync = phase(func(r *server.Request, d *server.Decision) { _ = d.SetStatus(tree{"seen": r.Parent.ResourceVersion}) })
 		}},

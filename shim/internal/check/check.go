@@ -91,11 +91,14 @@ type checker struct {
 	// lastAsked is when the latest first answer came.
 	lastAsked time.Time
 	noStream  bool
+	// repeating is how much of its repeatBudget each controller has used.
+	repeating map[string]time.Duration
 }
 
 // Run checks a handler. Its error says that the check could not be made.
 func Run(ctx context.Context, handler pb.HandlerServiceClient, options Options) (_ *Report, err error) {
 	k := &checker{Options: options, handler: handler, shown: map[identity]bool{}, report: &Report{[]Finding{}, []string{}, []*Parent{}}}
+	k.repeating = map[string]time.Duration{}
 	if k.world, err = newWorld(options.Manifests, options.Namespace); err != nil {
 		return nil, err
 	}

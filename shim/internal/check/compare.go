@@ -24,6 +24,10 @@ const (
 	clockTick = 1100 * time.Millisecond
 	// secondOpinions are unary calls that tell a faulty stream from an answer that varies by chance.
 	secondOpinions = 10
+	// A phase's last request is repeated this often, because a Go map with two keys keeps its order
+	// seven times in eight. repeatBudget bounds the time that those calls take for one controller.
+	lastRepeats  = 64
+	repeatBudget = 5 * time.Second
 )
 
 // exchange is a request and its first answer.
@@ -102,8 +106,18 @@ func (p *play) compare(ctx context.Context, x *exchange, isLast bool) {
 	}
 	disputed := differing(first, fieldsOf(streamed))
 	var varying []string
-	for i := 0; i == 0 || i < secondOpinions && streamed != nil && len(disputed) > 0; i++ {
+	mayRepeat := isLast && (p.c.HonorsDryRun || q.Phase == model.Prune)
+	for i := 0; ; i++ {
+		needed := i == 0 || i < secondOpinions && streamed != nil && len(disputed) > 0
+		spare := mayRepeat && i < lastRepeats && p.repeating[p.c.Name] < repeatBudget && !slices.ContainsFunc(varying, isWritten)
+		if !needed && !spare {
+			break
+		}
+		start := time.Now()
 		again, err := p.askUnary(ctx, q)
+		if !needed {
+			p.repeating[p.c.Name] += time.Since(start)
+		}
 		if err != nil {
 			p.fault(UnstableAnswer, "%s answers a request, and then fails the same one with %s: %s", phase, status.Code(err), x.Text(status.Convert(err).Message()))
 			return
