@@ -97,6 +97,14 @@ func TestInspectCommandsHaveKubectlsHabits(t *testing.T) {
 	}
 }
 
+func TestExplainCommandGuessesNoKindForAnAbsentName(t *testing.T) {
+	e := parallelEnv(t)
+	gadgets := syncController(func(context.Context, *server.Request, *server.Decision) error { return nil })
+	gadgets.Name, gadgets.Kind = "gadgets", gadgetKind.Kind
+	rig := e.Run(trackingController(), gadgets)
+	wantExit(t, askShim(e, rig.Shim, "explain", "absent"), 1, `no controller has a parent "absent" in namespace `+e.Namespace)
+}
+
 func TestHistoryCommandDrawsATimelineAndFollowsIt(t *testing.T) {
 	e := parallelEnv(t)
 	rig := e.Run(trackingController())

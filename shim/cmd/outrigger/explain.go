@@ -79,7 +79,10 @@ func (i *inspector) explain(ctx context.Context, args []string, asIfDeleted bool
 		}
 		i.out.Explain(render.Explanation{ExplainResponse: answer, AsIfDeleted: asIfDeleted, Recorded: i.recordedTeardown(ctx, answer), Now: time.Now()})
 	}
-	if shown == 0 {
+	if shown == 0 && failed == nil && len(controllers) > 1 && slices.Equal(args, []string{name}) {
+		// With no kind given, the first controller's answer would name a kind that nobody asked about.
+		return fmt.Errorf("no controller has a parent %q in namespace %s; %s", name, i.namespace, i.overview())
+	} else if shown == 0 {
 		return cmp.Or(failed, missing)
 	}
 	return failed

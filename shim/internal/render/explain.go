@@ -74,8 +74,11 @@ func (p *Printer) Explain(e Explanation) {
 		root.add(words(wait.Cause), "  ", Bad(blockerMark+wait.Message+d.timeLeft(wait)))
 	}
 	p.tree(root, "", "")
-	if len(e.Waits) == 0 {
+	if len(e.Waits) == 0 && len(e.Notes) == 0 {
 		p.Line(Good("It waits for nothing."))
+	} else if len(e.Waits) == 0 {
+		// A note says what was left out, such as a phase that could not be asked.
+		p.Line("No wait is known.")
 	}
 	for _, note := range e.Notes {
 		p.Line(Notable("Note: "), note)

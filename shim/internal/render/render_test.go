@@ -74,6 +74,12 @@ Cluster prod/c: live (controller db)
    └─ 2 unchanged
 It waits for nothing.
 `},
+		"a preview that could not ask": {answer: `state: "finalizing" notes: "FINALIZE is not asked"`,
+			want: `
+Cluster prod/c: finalizing (controller db)
+No wait is known.
+Note: FINALIZE is not asked
+`},
 		"a handler that cannot be asked": {answer: `state: "finalizing" waits {cause: CAUSE_HANDLER_DOWN message: "no answer"}`,
 			recorded: `phase: PHASE_FINALIZE time {seconds: 40} steps {verb: "delete" object {kind: "Volume" name: "v"} wave: 2 result: "deleted"}`,
 			want: `
