@@ -43,6 +43,11 @@ type streak struct {
 	// prompted says that an edit came after the last write; unprompted counts the passes without one.
 	prompted   bool
 	unprompted int
+	// rewrote has the objects that the last pass wrote anew, and grew says that it created one.
+	rewrote []*target
+	grew    bool
+	// creating has the phases that have not settled since they created an object.
+	creating [model.Finalize + 1]bool
 	// contested is the parent's field that a patch last wrote.
 	contested string
 	// forgetAt is zero while the parent has not settled.
@@ -100,6 +105,7 @@ func (l *Loops) Wrote(uid string, phase model.Phase, writes []model.Step) *Loop 
 	}
 	s.lastPhase, s.lastWrote, s.prompted, s.forgetAt = phase, time.Now(), false, time.Time{}
 	s.passes++
+	s.rewrote, s.grew = nil, false
 	progress, churned := false, false
 	for _, write := range writes {
 		t := s.targets[keyOf(write.Target)]
@@ -108,12 +114,18 @@ func (l *Loops) Wrote(uid string, phase model.Phase, writes []model.Step) *Loop 
 			s.targets[keyOf(write.Target)] = t
 		}
 		churned = churned || t.created && write.Verb == model.Delete
+		rewrites := t.rewrites
 		// The parent's own first writes are no sign that anything else is getting done.
 		progress = t.count(write) && write.Relation != nil || progress
+		if t.rewrites > rewrites {
+			s.rewrote = append(s.rewrote, t)
+		}
+		s.grew = s.grew || write.Result == model.Created
 		if write.Verb == model.PatchParent {
 			s.contested = write.Field
 		}
 	}
+	s.creating[phase] = s.creating[phase] || s.grew
 	if churned {
 		s.churn++
 	}
@@ -176,7 +188,11 @@ func (l *Loops) Settled(uid string, phase model.Phase) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.streaks[uid]
-	if s == nil || s.lastPhase != phase && s.lastPhase != model.Guard || !s.forgetAt.IsZero() {
+	if s == nil {
+		return
+	}
+	s.creating[phase] = false
+	if s.lastPhase != phase && s.lastPhase != model.Guard || !s.forgetAt.IsZero() {
 		return
 	}
 	s.excuse(nil)
@@ -190,7 +206,8 @@ func (l *Loops) Settled(uid string, phase model.Phase) {
 	}
 }
 
-// Outside takes somebody else's change to an object, which is a cause for writing to the others.
+// Outside takes somebody else's change to an object, which is a cause for writing to the others,
+// unless it may be a mere answer to the last pass: most kinds have a controller that answers each write.
 func (l *Loops) Outside(uid string, changed model.Ref) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -199,8 +216,18 @@ func (l *Loops) Outside(uid string, changed model.Ref) {
 		return
 	}
 	written := s.targets[keyOf(changed)]
-	s.passes, s.churn = 0, 0
+	if slices.Contains(s.rewrote, written) {
+		return
+	}
+	if written == nil || !s.grew {
+		s.passes = 0
+	}
 	s.excuse(written)
+	// A handler that never waited for what it created does not delete it because of this change.
+	if written != nil && slices.Contains(s.creating[:], true) {
+		return
+	}
+	s.churn = 0
 	for _, t := range s.targets {
 		if t.created = false; written == nil && t.cycled {
 			t.repeats = 0

@@ -63,10 +63,23 @@ func TestLoopsAreFound(t *testing.T) {
 		"a child created and deleted":   {8, func(_ *Loops, n int) []model.Step { return steps([]model.Step{create(0), remove(0)}[n%2]) }},
 		"the same under ever new names": {40, func(_ *Loops, n int) []model.Step { return steps([]model.Step{create(n / 2), remove(n / 2)}[n%2]) }},
 		"children without end":          {1000, func(_ *Loops, n int) []model.Step { return steps(create(n)) }},
+		"children without end, whose controller answers each": {1000, func(l *Loops, n int) []model.Step {
+			l.Outside(uid, child(n-1))
+			return steps(create(n))
+		}},
+		"ever new names, whose controller answers each": {21, func(l *Loops, n int) []model.Step {
+			l.Outside(uid, child(n-1))
+			return steps(remove(n-1), create(n))
+		}},
 		"a fight over a child": {7, func(l *Loops, _ int) []model.Step {
 			l.Settled(uid, model.Sync)
 			l.Outside(uid, child(0))
 			return steps(toChild(model.Apply, model.Configured, 0, 0))
+		}},
+		"a clock in two children, whose controllers answer each write": {8, func(l *Loops, n int) []model.Step {
+			l.Outside(uid, child(0))
+			l.Outside(uid, child(1))
+			return steps(toChild(model.Apply, model.Configured, 0, n), toChild(model.Apply, model.Configured, 1, n))
 		}},
 		"a fight over the spec":                 {7, fight("spec.owner")},
 		"a fight in which the rival also signs": {7, fight("metadata.annotations.at", "spec.owner")},
@@ -90,6 +103,25 @@ func TestProgressIsNoLoop(t *testing.T) {
 		"a child a pass, with a count in the status": func(_ *Loops, n int) []model.Step { return steps(create(n), toParent(model.Status, n)) },
 		"a wave a pass, with a count in the status":  func(_ *Loops, n int) []model.Step { return steps(remove(n), toParent(model.Status, n)) },
 		"following an input":                         func(l *Loops, n int) []model.Step { l.Outside(uid, child(0)); return clock(l, n) },
+		"following the rollout of a child that is scaled now and then": func(l *Loops, n int) []model.Step {
+			l.Outside(uid, child(0))
+			if n%100 == 0 {
+				return steps(toChild(model.Apply, model.Configured, 0, n))
+			}
+			return clock(l, n)
+		},
+		"a queue of Jobs, each awaited": func(l *Loops, n int) []model.Step {
+			l.Settled(uid, model.Sync)
+			l.Outside(uid, child(n-1))
+			return steps(remove(n-1), create(n))
+		},
+		"counting new children as they get ready": func(l *Loops, n int) []model.Step {
+			if n == 0 {
+				return steps(create(0), create(1))
+			}
+			l.Outside(uid, child(n%2))
+			return clock(l, n)
+		},
 		"following edits that leave no time to settle": func(l *Loops, n int) []model.Step {
 			l.Edited(uid, []string{"spec.value"})
 			return clock(l, n)
