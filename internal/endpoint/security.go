@@ -7,8 +7,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"time"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -99,7 +101,33 @@ func (r reloading) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInf
 	if err != nil {
 		return nil, nil, err
 	}
-	return current.ServerHandshake(conn)
+	held := &heldOpen{Conn: conn}
+	secured, info, err := current.ServerHandshake(held)
+	if err != nil {
+		// In TLS 1.3 a refused client is already writing. Closing now would reset the connection,
+		// and it would report a broken pipe instead of our alert.
+		_ = conn.SetReadDeadline(time.Now().Add(refusalLinger))
+		_, _ = io.CopyN(io.Discard, conn, 64<<10)
+		_ = conn.Close()
+		return nil, nil, err
+	}
+	held.secured = true
+	return secured, info, nil
+}
+
+const refusalLinger = 500 * time.Millisecond
+
+// heldOpen ignores the Close of a failed handshake.
+type heldOpen struct {
+	net.Conn
+	secured bool
+}
+
+func (c *heldOpen) Close() error {
+	if !c.secured {
+		return nil
+	}
+	return c.Conn.Close()
 }
 
 func (r reloading) Clone() credentials.TransportCredentials { return r }

@@ -81,7 +81,6 @@ func TestMutualTLS(t *testing.T) {
 	address := serve(t, "127.0.0.1:0", ca.member(t, "server"))
 	must(t, call(t, address, ca.member(t, "client")))
 
-	// In TLS 1.3 the server's alert races the client's first write, so only the code is certain.
 	const unavailable = "code = Unavailable"
 	client := ca.member(t, "client")
 	stranger.issue(t, client, leaf("impostor"))
@@ -189,5 +188,16 @@ func TestBadTLSFlagsAreNamed(t *testing.T) {
 		must(t, flags.Parse(append([]string{"--x-tls-cert", good.CertFile, "--x-tls-key", good.KeyFile, "--x-tls-ca", good.CAFile}, args...)))
 		_, _, err := Listen("127.0.0.1:0", security)
 		refused(t, err, want)
+	}
+}
+
+// In TLS 1.3 the client is already writing when it is refused, so a hasty close hides the alert.
+func TestARefusedClientAlwaysLearnsWhy(t *testing.T) {
+	ca := newAuthority(t)
+	address := serve(t, "127.0.0.1:0", ca.member(t, "server"))
+	stranger := newAuthority(t).member(t, "stranger")
+	ca.trustedBy(t, stranger)
+	for range 200 {
+		refused(t, call(t, address, stranger), "remote error: tls")
 	}
 }
