@@ -128,6 +128,7 @@ func TestChartRefusesValuesThatCannotWork(t *testing.T) {
 		{playlist + "watchNamespace=a", "watchNamespace"},
 		{playlist + "watchNamespaces={}", "watchNamespaces"},
 		{playlist + "shim.args={--namespace=a}", "set watchNamespaces instead"},
+		{playlist + "shim.args={--metrics-address=:9000}", "the probes ask port 8080"},
 	} {
 		if result := runHelmTemplate(e, "--set", c[0]); result.Code == 0 || !strings.Contains(result.Stderr, c[1]) {
 			t.Errorf("--set %s gave %d %s, want an error with %q", c[0], result.Code, result.Stderr, c[1])

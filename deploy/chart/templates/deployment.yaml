@@ -12,6 +12,9 @@
   {{- if regexMatch "^(-n|--namespace)" . }}
     {{- fail "shim.args: set watchNamespaces instead of --namespace, so that the rights and the admission policy follow" }}
   {{- end }}
+  {{- if hasPrefix "--metrics-address" . }}
+    {{- fail "shim.args: leave --metrics-address out, because the probes ask port 8080 and would keep restarting the shim" }}
+  {{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
