@@ -105,6 +105,22 @@ func TestSIGTERMDrainsAndThenHandsOverTheLease(t *testing.T) {
 	e.Await(widgetKind, "late", isSynced)
 }
 
+func TestAnUnreadyStandbyGivesWayBeforeItLeads(t *testing.T) {
+	e := parallelEnv(t)
+	leader := leadingRig(e, trackingController())
+	absent := server.Relation{Name: "absent", APIVersion: "absent.outrigger.dev/v1", Kind: "Absent", Role: server.Input, Link: server.AllLink{}}
+	unready := e.RunWith(e.Host(trackingController(absent)), harness.ShimOptions{Args: []string{"--leader-elect"}, NoWait: true})
+	unready.Proxy.AwaitRequest(harness.On("get", "leases"))
+
+	stopped := time.Now()
+	leader.Shim.Stop()
+	// A ready standby would have the Lease within 3 s.
+	if took := unready.Proxy.AwaitRequest(harness.On("update", "leases")).Arrived.Sub(stopped); took < 5*time.Second {
+		t.Errorf("the unready standby left the Lease free for only %s", took)
+	}
+	awaitLeading(unready.Shim)
+}
+
 func TestALeaderThatLosesItsLeaseCancelsAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*harness.Env, *harness.Rig){

@@ -107,7 +107,9 @@ func runElected(ctx context.Context, engine *pass.Engine, election *lease.Electi
 	if name == "" {
 		name = lease.DefaultName(engine.Names(), options.Namespaces)
 	}
-	return election.Run(ctx, name, lease.Work{Lead: engine.Lead, Drain: engine.Drain, Abort: engine.Abort})
+	return election.Run(ctx, name, lease.Work{
+		Lead: engine.Lead, Drain: engine.Drain, Abort: engine.Abort, Ready: func() bool { return len(engine.Problems()) == 0 },
+	})
 }
 
 func probes(problems func() []string, profiling bool) *http.ServeMux {

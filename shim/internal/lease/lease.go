@@ -3,6 +3,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
@@ -28,6 +29,12 @@ const (
 	renewDeadline = 8 * time.Second
 	retryPeriod   = 750 * time.Millisecond
 )
+
+// handicap is how long a shim that is not ready leaves a free Lease to the others. It does lead in
+// the end, because what one controller lacks must not stop the rest.
+const handicap = 5 * time.Second
+
+var errGivingWay = errors.New("this shim is not ready, and leaves the Lease to one that is")
 
 // Election is one shim's part in the election.
 type Election struct {
@@ -83,12 +90,15 @@ func (e *Election) Problems() []string {
 }
 
 // Work is what the election starts and stops.
-type Work struct{ Lead, Drain, Abort func() }
+type Work struct {
+	Lead, Drain, Abort func()
+	Ready              func() bool
+}
 
 // Run leads when it can, until ctx ends or the Lease is lost. The Lease is released only after the
 // work has drained.
 func (e *Election) Run(ctx context.Context, name string, work Work) error {
-	lock := &watchedLock{election: e, Interface: &resourcelock.LeaseLock{
+	lock := &watchedLock{election: e, ready: work.Ready, Interface: &resourcelock.LeaseLock{
 		LeaseMeta: metav1.ObjectMeta{Namespace: e.namespace, Name: name}, Client: e.client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: e.identity},
 	}}
@@ -135,11 +145,17 @@ type watchedLock struct {
 	resourcelock.Interface
 	election *Election
 	lose     func()
+	ready    func() bool
+	// free is the renewal after which the Lease was found free, and freeSince when that was.
+	free, lastRenewal, freeSince time.Time
 }
 
 func (l *watchedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
 	e := l.election
+	if err == nil {
+		l.lastRenewal = record.RenewTime.Time
+	}
 	taken := err == nil && record.HolderIdentity != e.identity
 	e.mu.Lock()
 	wasHeld := !e.renewed.IsZero()
@@ -165,6 +181,9 @@ func (l *watchedLock) Update(ctx context.Context, record resourcelock.LeaderElec
 }
 
 func (l *watchedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	if l.givesWay() {
+		return errGivingWay
+	}
 	began := time.Now()
 	err := send(ctx, record)
 	if err == nil {
@@ -176,6 +195,17 @@ func (l *watchedLock) write(ctx context.Context, record resourcelock.LeaderElect
 		l.note(ctx, err)
 	}
 	return err
+}
+
+// givesWay is asked before each write, which for a standby means that the Lease is free.
+func (l *watchedLock) givesWay() bool {
+	if l.election.Held() || l.ready() {
+		return false
+	}
+	if l.freeSince.IsZero() || !l.free.Equal(l.lastRenewal) {
+		l.free, l.freeSince = l.lastRenewal, time.Now()
+	}
+	return time.Since(l.freeSince) < handicap
 }
 
 func (l *watchedLock) note(ctx context.Context, err error) {
