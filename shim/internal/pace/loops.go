@@ -14,6 +14,10 @@ const (
 	// keeps a loop under 25 writes to an object in its first minute, at three writes a pass.
 	repeatsInALoop   = 6
 	firstLoopBackoff = 5
+	// stepsInALoop is for one new value a pass, which may be a state machine on its way. That fits the
+	// same 25 writes, but only while at most fewWriters parents write: a crowd would peg the CPU with it.
+	stepsInALoop = 14
+	fewWriters   = 50
 	// churnInALoop is for passes that delete what the same streak created, under ever new names.
 	churnInALoop = 20
 	// passesInALoop is for passes that each make something new, with no cause from outside.
@@ -133,13 +137,21 @@ func (l *Loops) Wrote(uid string, phase model.Phase, writes []model.Step) *Loop 
 		s.excuse(nil)
 	}
 	for _, write := range writes {
-		if t := s.targets[keyOf(write.Target)]; t.rewrites+t.repeats >= repeatsInALoop || s.churn >= churnInALoop || s.passes >= passesInALoop {
+		if t := s.targets[keyOf(write.Target)]; t.rewrites+t.repeats >= l.patience(s, t) || s.churn >= churnInALoop || s.passes >= passesInALoop {
 			loop := &Loop{Write: write, Hold: backoff(firstLoopBackoff + s.strikes[phase]), New: !s.looping()}
 			s.strikes[phase]++
 			return loop
 		}
 	}
 	return nil
+}
+
+// patience is how many needless writes to the object make a loop.
+func (l *Loops) patience(s *streak, t *target) int {
+	if t.repeats == 0 && len(s.rewrote) == 1 && s.unprompted <= s.passes && !s.looping() && len(l.streaks) <= fewWriters {
+		return stepsInALoop
+	}
+	return repeatsInALoop
 }
 
 // count reports whether this is the first write of its kind to the object.

@@ -56,7 +56,13 @@ func TestLoopsAreFound(t *testing.T) {
 		within int
 		script script
 	}{
-		"a clock": {7, clock},
+		"a clock": {15, clock},
+		"a clock in a crowd": {7, func(l *Loops, n int) []model.Step {
+			for other := range fewWriters {
+				l.Wrote(fmt.Sprint(other), model.Sync, steps(create(n)))
+			}
+			return clock(l, n)
+		}},
 		"a finalizer added and removed": {8, func(_ *Loops, n int) []model.Step {
 			return steps(toParent([]model.Verb{model.AddFinalizers, model.RemoveFinalizers}[n%2], 0))
 		}},
@@ -95,6 +101,12 @@ func TestLoopsAreFound(t *testing.T) {
 				wantBetween(t, "passes until it is found", test.script.passesUntilLoop(&Loops{}, 2000), 5, test.within)
 			})
 		})
+	}
+}
+
+func TestAShortStateMachineIsNoLoop(t *testing.T) {
+	if found := script(clock).passesUntilLoop(&Loops{}, 14); found != 0 {
+		t.Errorf("step %d was taken for a loop", found)
 	}
 }
 
