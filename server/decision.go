@@ -52,10 +52,10 @@ func withName(body any, name string) (string, error) {
 		return "", errors.New("metadata is no JSON object")
 	}
 	quoted, err := json.Marshal(name)
-	return strings.Join(slices.Concat([]string{`{"metadata":{"name":`, string(quoted)}, otherMetadata, []string{"}"}, rest, []string{"}"}), ""), err
+	return strings.Join(slices.Concat([]string{"{"}, rest, []string{`"metadata":{`}, otherMetadata, []string{`"name":`, string(quoted), "}}"}), ""), err
 }
 
-// membersWithout returns the text of an object's members, each after a comma, less the named one.
+// membersWithout returns the text of an object's members, each before a comma, less the named one.
 // Null counts as an empty object.
 func membersWithout(object gjson.Result, name string) (pieces []string, named gjson.Result, ok bool) {
 	if !object.IsObject() {
@@ -65,7 +65,7 @@ func membersWithout(object gjson.Result, name string) (pieces []string, named gj
 		if key.Str == name {
 			named = value
 		} else {
-			pieces = append(pieces, ",", key.Raw, ":", value.Raw)
+			pieces = append(pieces, key.Raw, ":", value.Raw, ",")
 		}
 		return true
 	})

@@ -67,7 +67,7 @@ func TestDecisionHelpers(t *testing.T) {
 		},
 		Applies: []*pb.Apply{
 			{Relation: "maps", Json: `{"metadata":{"name":"bare"}}`},
-			{Relation: "maps", Json: `{"metadata":{"name":"named","namespace":"far"}}`},
+			{Relation: "maps", Json: `{"metadata":{"namespace":"far","name":"named"}}`},
 		},
 		ParentPatchJson: `{"spec":{"gone":null}}`,
 		StatusJson:      `{"size":3}`,

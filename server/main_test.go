@@ -161,7 +161,7 @@ func TestHelloWorldServesUntilSIGTERM(t *testing.T) {
 	request.Controller = "hello"
 	decision, err := pb.NewHandlerServiceClient(dial(t, address)).Reconcile(patient(t), request)
 	must(t, err)
-	same(t, []*pb.Apply{{Relation: "maps", Json: `{"metadata":{"name":"world"},"data":{"hello":"world"}}`}}, decision.GetApplies())
+	same(t, []*pb.Apply{{Relation: "maps", Json: `{"data":{"hello":"world"},"metadata":{"name":"world"}}`}}, decision.GetApplies())
 
 	must(t, cmd.Process.Signal(syscall.SIGTERM))
 	_, _ = io.Copy(io.Discard, stderr)

@@ -81,7 +81,7 @@ func TestTeardown(t *testing.T) {
 	const (
 		going   = "metadata: {name: w, deletionTimestamp: '2026-01-01T00:00:00Z'}\n"
 		patches = `patch {"metadata":{"annotations":{"c":"d"},"labels":{"a":"b"}},"spec":{"size":0}}; ` +
-			`apply {"metadata":{"name":"m","labels":{"retired":"true"},"namespace":"far"}}; `
+			`apply {"metadata":{"labels":{"retired":"true"},"namespace":"far","name":"m"}}; `
 		waves = "delete j in wave -1 after 1h30m0s with dependents; delete m after 5s; release"
 		down  = going + "spec: {locked: false, grace: 5}\nstatus: {size: 0}"
 	)
