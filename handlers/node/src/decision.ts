@@ -38,7 +38,11 @@ export class Decision {
   /** Returns what decide puts into a new Decision. */
   static async collect(finalizers: string[], decide: (d: Decision) => unknown): Promise<pb.ReconcileResponse> {
     const decision = new Decision(finalizers);
-    await decide(decision);
+    const returned = await decide(decision);
+    // It would pass for an empty decision.
+    if (returned instanceof Object && returned.constructor === Object) {
+      throw new TypeError("the function returned an object, which is ignored: call the methods of its Decision");
+    }
     if (decision.#broken) throw decision.#broken;
     return decision.#out;
   }

@@ -108,3 +108,8 @@ test("a swallowed error still fails the request", async () => {
     await assert.rejects(ask(controller(sync), "sync", question), want);
   }
 });
+
+test("an answer that is returned is an error", async () => {
+  const sync = (() => ({ children: [] })) as unknown as Func;
+  await assert.rejects(ask(controller(sync), "sync", question), /returned an object/);
+});

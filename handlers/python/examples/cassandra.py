@@ -89,7 +89,8 @@ def finalize(r: Request, d: Decision) -> None:
     d.delete(r.related("datacenters"), wave=1)
     d.delete(r.related("secrets"), wave=2)
     d.release()
-    if not r.dry_run and not r.orphaning:
+    # The datacenters may need the password until they are gone, and finalize is asked again then.
+    if not r.related("datacenters") and not r.dry_run and not r.orphaning:
         vault.pop(r.parent.uid, None)
 
 

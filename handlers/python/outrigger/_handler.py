@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from grpc import StatusCode
 
@@ -64,7 +64,11 @@ class Handler:
         """Calls the controller for a request that was not refused, and lets its exceptions through."""
         c, _ = self._hosted[request.controller]
         decision = Decision(f.name for f in c.finalizers)
-        functions(c)[request.phase](Request(request, (r.name for r in c.relations), cancelled), decision)
+        function: Callable[..., object] = functions(c)[request.phase]
+        returned = function(Request(request, (r.name for r in c.relations), cancelled), decision)
+        # It would pass for an empty decision.
+        if isinstance(returned, dict):
+            raise TypeError("the function returned a dict, which is ignored: call the methods of its Decision")
         out = decision._finish()
         if (size := out.ByteSize()) > _MAX_DECISION_BYTES:
             raise PermanentError(f"the decision has {size} bytes, and the limit is {_MAX_DECISION_BYTES}")

@@ -27,6 +27,14 @@ class Cassandra(unittest.TestCase):
         self.assertIn(vault["1"], first.applies[0].json)
         self.assertEqual(first, ask(controller, "sync", cluster("a")))
 
+    def test_the_password_outlives_the_datacenters(self):
+        self.addCleanup(vault.clear)
+        vault["1"] = "hush"
+        ask(controller, "finalize", cluster("a"), {"datacenters": named("c-a")})
+        self.assertIn("1", vault)
+        ask(controller, "finalize", cluster("a"))
+        self.assertEqual(vault, {})
+
     def test_a_dry_run_leaves_the_vault_alone(self):
         self.assertTrue(ask(controller, "sync", cluster("a"), dry_run=True).applies)
         self.assertEqual(vault, {})

@@ -75,6 +75,10 @@ class Declaration(unittest.TestCase):
 
 
 class Deciding(unittest.TestCase):
+    def test_an_answer_that_is_returned_is_an_error(self):
+        with self.assertRaisesRegex(TypeError, "returned a dict"):
+            ask(controller(lambda r, d: {"children": []}), "sync", PARENT)
+
     def test_every_field(self):
         def sync(r, d):
             d.apply("maps", "m", {"metadata": {"labels": {"a": "b"}}})
