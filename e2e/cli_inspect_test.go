@@ -182,7 +182,7 @@ func TestDoctor(t *testing.T) {
 		w := syncedWidget(e, "in-grace", `spec: {maps: [a], delay: 1h}`)
 		e.Delete(widgetKind, "in-grace")
 		e.AwaitEvent(w, "DeletionWaiting", "grace period")
-		wantExit(t, askShim(e, rig.Shim, "doctor"), 0, "Nothing needs attention.")
+		wantExit(t, askShim(e, rig.Shim, "doctor"), 0, "Nothing needs attention among 2 parents.")
 	})
 	t.Run("a stuck deletion", func(t *testing.T) {
 		e := parallelEnv(t)

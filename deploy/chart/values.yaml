@@ -42,5 +42,6 @@ replicas: 2
 volumes: []
 podAnnotations: {}
 nodeSelector: {}
+affinity: {}
 tolerations: []
 priorityClassName: ""

@@ -988,8 +988,10 @@ func (x *DiagnoseRequest) GetNamespace() string {
 }
 
 type DiagnoseResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Findings      []*Finding             `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Findings []*Finding             `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
+	// How many parents were looked at. None may mean a mistyped namespace.
+	Parents       uint32 `protobuf:"varint,2,opt,name=parents,proto3" json:"parents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1029,6 +1031,13 @@ func (x *DiagnoseResponse) GetFindings() []*Finding {
 		return x.Findings
 	}
 	return nil
+}
+
+func (x *DiagnoseResponse) GetParents() uint32 {
+	if x != nil {
+		return x.Parents
+	}
+	return 0
 }
 
 type Finding struct {
@@ -1565,9 +1574,10 @@ const file_outrigger_v1_inspect_proto_rawDesc = "" +
 	"\n" +
 	"controller\x18\x01 \x01(\tR\n" +
 	"controller\x12\x1c\n" +
-	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"E\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"_\n" +
 	"\x10DiagnoseResponse\x121\n" +
-	"\bfindings\x18\x01 \x03(\v2\x15.outrigger.v1.FindingR\bfindings\"\xf4\x02\n" +
+	"\bfindings\x18\x01 \x03(\v2\x15.outrigger.v1.FindingR\bfindings\x12\x18\n" +
+	"\aparents\x18\x02 \x01(\rR\aparents\"\xf4\x02\n" +
 	"\aFinding\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.outrigger.v1.Finding.TypeR\x04type\x12\x1e\n" +
 	"\n" +

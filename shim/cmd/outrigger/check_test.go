@@ -228,6 +228,19 @@ func TestCheckPassesSoundHandlers(t *testing.T) {
 	}
 }
 
+func TestCheckNotesChildrenThatFinalizeLeaves(t *testing.T) {
+	t.Parallel()
+	const note = `without deleting every child of relation "maps"`
+	forgetful := soundController()
+	forgetful.Finalize = func(_ context.Context, _ *server.Request, d *server.Decision) error { d.Release(); return nil }
+	if out, err := runCheck(t, serviceOf(t, forgetful), greeting); err != nil || !strings.Contains(out, note) {
+		t.Errorf("got %v and no note in\n%s", err, out)
+	}
+	if out, _ := runCheck(t, serviceOf(t, soundController()), greeting); strings.Contains(out, note) {
+		t.Errorf("a sound handler got the note:\n%s", out)
+	}
+}
+
 func TestCheckAsksOnlyPruneOfAHandlerWithSideEffects(t *testing.T) {
 	t.Parallel()
 	for _, args := range [][]string{nil, {"--allow-side-effects"}} {

@@ -38,7 +38,7 @@ func doctor(ctx context.Context, i *inspector) error {
 	case i.output.json:
 		err = printJSON(i.out, answer)
 	case len(answer.Findings) == 0:
-		i.out.Line(render.Good("Nothing needs attention."))
+		i.out.Line(render.Good("Nothing needs attention among " + render.Count(int(answer.Parents), "parent", "parents") + "."))
 	default:
 		for _, finding := range answer.Findings {
 			i.out.Finding(finding)

@@ -72,7 +72,8 @@ func (f *inspectFlags) run(command *cobra.Command, ask func(context.Context, *in
 	case reply.Code() == codes.Unimplemented:
 		return fmt.Errorf("what answers at %s is no shim: give the --inspect-address of `outrigger run`, not a handler's address", f.address)
 	case reply.Code() == codes.Unavailable, reply.Code() == codes.DeadlineExceeded:
-		return fmt.Errorf("no shim answers at %s (%s): give its --inspect-address, or reach one in a cluster with `kubectl port-forward POD 9090`", f.address, reply.Message())
+		return fmt.Errorf("no shim answers at %s (%s): give its --inspect-address, and the --inspect-tls flags if it uses TLS, "+
+			"or reach one in a cluster with `kubectl port-forward POD 9090`", f.address, reply.Message())
 	}
 	return errors.New(reply.Message())
 }

@@ -56,6 +56,7 @@ func (p *play) finalize(ctx context.Context, flags model.Question) (why string, 
 		if t = p.takeTurn(ctx, new(flags)); t == nil {
 			return "", false
 		} else if !p.c.Holds(p.world.get(p.parent)) {
+			p.remarkOnLeftovers(t, flags)
 			return "", true
 		}
 		if idle++; t.pending || slices.ContainsFunc(t.writes, func(s model.Step) bool { return s.Verb == model.Delete || isCreate(s) }) {
@@ -81,6 +82,15 @@ func (p *play) finalize(ctx context.Context, flags model.Question) (why string, 
 		}
 	}
 	return why, false
+}
+
+// remarkOnLeftovers names the tracked children that a release leaves, which nothing will ever delete.
+func (p *play) remarkOnLeftovers(release *turn, flags model.Question) {
+	for _, step := range release.writes {
+		if step.Verb == model.Unlink && !flags.Orphaning && !flags.NamespaceTerminating {
+			p.remark("FINALIZE releases without deleting every child of relation %q, so they outlive the parent: delete them, unless they are meant to stay", step.Relation.Name)
+		}
+	}
 }
 
 // finishChildren reports whether a child had not been finished at its present generation.

@@ -35,6 +35,11 @@ func (e *Engine) Diagnose(ctx context.Context, in *pb.DiagnoseRequest) (*pb.Diag
 		})
 	}
 	for _, c := range matching {
+		for _, p := range c.allParents() {
+			if in.Namespace == "" || p.key.Namespace == "" || p.key.Namespace == in.Namespace {
+				out.Parents++
+			}
+		}
 		findings := slices.Concat(c.diagnoseKinds(), c.diagnosePermissions(ctx), c.diagnoseParents(), c.diagnoseStrays(ctx))
 		for _, finding := range findings {
 			if finding.Controller = c.Name; in.Namespace == "" || finding.Object.GetNamespace() == "" || finding.Object.Namespace == in.Namespace {
@@ -196,7 +201,9 @@ func remedy(wait model.Wait) string {
 		return "remove the annotation " + model.AnnotationPaused
 	case pb.Wait_CAUSE_HANDLER_DOWN:
 		return "start the handler; to uninstall instead, use `outrigger release`"
-	case pb.Wait_CAUSE_HANDLER, pb.Wait_CAUSE_FAILURE, pb.Wait_CAUSE_UNREADABLE:
+	case pb.Wait_CAUSE_HANDLER:
+		return "see what the handler's FINALIZE waits for, or have it release; `outrigger explain` shows the whole decision"
+	case pb.Wait_CAUSE_FAILURE, pb.Wait_CAUSE_UNREADABLE:
 		return "mend what the message names; `outrigger explain` shows the whole decision"
 	default:
 		return "wait: this ends by itself"
