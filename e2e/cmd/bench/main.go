@@ -20,7 +20,7 @@ import (
 func main() {
 	options := bench.Options{Out: os.Stdout}
 	pflag.StringSliceVar(&options.Sections, "sections", nil, "run only these of "+strings.Join(bench.SectionNames(), ","))
-	pflag.IntVar(&options.Rounds, "rounds", 3, "rounds of each comparison")
+	pflag.IntVar(&options.Rounds, "rounds", 5, "rounds of each comparison")
 	pflag.IntVar(&options.Parents, "parents", 1000, "parents in the whole life; every other size is a multiple of it")
 	pflag.IntVar(&options.Workers, "workers", 16, "workers of each controller")
 	pflag.DurationVar(&options.Window, "window", 10*time.Second, "how long CPU shares are measured, after three times as long to warm up")

@@ -32,12 +32,9 @@ func (b *bench) growth() []*Table {
 	small, large := b.samples(), 10*b.samples()
 	for _, g := range growthCases {
 		table := newTable("growth-"+g.name, g.title, strconv.Itoa(small), strconv.Itoa(large)).withRatio(strconv.Itoa(large), strconv.Itoa(small))
-		// The small size is cheap and noisy, so it gets the rounds, on both sides of the large one.
-		for round := range b.Rounds {
+		for range b.Rounds {
 			b.grow(g, small, table)
-			if round == 0 {
-				b.grow(g, large, table)
-			}
+			b.grow(g, large, table)
 		}
 		tables = append(tables, table)
 	}

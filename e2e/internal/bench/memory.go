@@ -28,6 +28,8 @@ func (b *bench) population() []*Table {
 		used := c.usage()
 		table.add("RSS after creating them, MiB", name, used.rss)
 		table.add("peak RSS while creating them, MiB", name, used.peak)
+		time.Sleep(3 * b.Window)
+		table.add(fmt.Sprintf("RSS %s later, MiB", 3*b.Window), name, c.usage().rss)
 		c.profileHeap("population")
 		c.stop()
 	}
