@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
 const (
@@ -15,17 +17,48 @@ const (
 	leastHeadroom = 12 << 20
 	// leastLive is the heap that Go assumes for a smaller one.
 	leastLive = 4 << 20
+
+	// The shim is at rest when it allocates under restBytes in restInterval, which is long enough for
+	// it to forget the burst's writes.
+	restInterval = 12 * time.Second
+	restBytes    = 4 << 20
+	burstBytes   = 64 << 20
 )
 
-// paceCollector sets the garbage collector's headroom after each cycle, unless GOGC is set.
-func paceCollector() {
+// tendHeap paces the garbage collector, unless GOGC does, and hands memory back after a burst.
+func tendHeap(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(collectorPercent(live[0].Value.Uint64()))
+	paceCollector()
+	ticker := time.NewTicker(restInterval)
+	defer ticker.Stop()
+	// At rest no cycle would run for minutes, so a burst's garbage would stay resident.
+	for last, trimmed := uint64(0), uint64(0); ; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		allocated := readMetric("/gc/heap/allocs:bytes")
+		if allocated-last < restBytes && allocated-trimmed > burstBytes {
+			debug.FreeOSMemory()
+			trimmed = allocated
+		}
+		last = allocated
+	}
+}
+
+// paceCollector sets the headroom, and runs again after each cycle.
+func paceCollector() {
+	debug.SetGCPercent(collectorPercent(readMetric("/gc/heap/live:bytes")))
 	runtime.AddCleanup(new(*int), func(struct{}) { paceCollector() }, struct{}{})
+}
+
+func readMetric(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
 }
 
 func collectorPercent(live uint64) int {

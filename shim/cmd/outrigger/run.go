@@ -88,7 +88,7 @@ func (f *runFlags) run(command *cobra.Command) (err error) {
 		return err
 	}
 	defer flush()
-	paceCollector()
+	go tendHeap(command.Context())
 	return shim.Run(command.Context(), f.Options)
 }
 

@@ -30,40 +30,62 @@ func (c *Client) List(ctx context.Context, of Collection, visit func(*model.Obje
 	if of.MetadataOnly {
 		request.Accept = AsMetadataList
 	}
-	for {
-		body, _, err := c.Do(ctx, request)
-		if err != nil {
-			return "", err
-		}
-		// A reply that was cut short, or is no list, must not pass for an empty one.
-		if !gjson.Valid(body) {
-			return "", errors.New("the reply to a LIST is not valid JSON")
-		}
-		var metadata, items gjson.Result
-		gjson.Parse(body).ForEach(func(key, value gjson.Result) bool {
-			switch key.Str {
-			case "metadata":
-				metadata = value
-			case "items":
-				items = value
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The server encodes the next page while this one is parsed.
+	pages := make(chan page)
+	go func() {
+		for more := true; more; {
+			next := c.fetchPage(ctx, request)
+			request.Query.Set("continue", next.token)
+			select {
+			case pages <- next:
+				more = next.token != ""
+			case <-ctx.Done():
+				close(pages)
+				return
 			}
-			return true
-		})
-		if !items.Exists() {
-			return "", errors.New("the reply to a LIST has no items")
 		}
-		for _, item := range items.Array() {
-			object, err := model.Parse(of.Kind, item.Raw, of.MetadataOnly)
-			if err != nil {
-				return "", err
-			}
-			visit(object)
+	}()
+	for page := range pages {
+		if err := page.each(of, visit); err != nil || page.token == "" {
+			return page.version, err
 		}
-		next := metadata.Get("continue").Str
-		if next == "" {
-			// A copy, so that the page can be freed.
-			return strings.Clone(metadata.Get("resourceVersion").Str), nil
-		}
-		request.Query.Set("continue", next)
 	}
+	return "", ctx.Err()
+}
+
+// page is one reply to a LIST. token asks for the next one, and is empty on the last.
+type page struct {
+	body, version, token string
+	err                  error
+}
+
+func (c *Client) fetchPage(ctx context.Context, request Request) page {
+	body, _, err := c.Do(ctx, request)
+	metadata := gjson.Get(body, "metadata")
+	// Copies, so that the page can be freed.
+	return page{body, strings.Clone(metadata.Get("resourceVersion").Str), strings.Clone(metadata.Get("continue").Str), err}
+}
+
+func (p page) each(of Collection, visit func(*model.Object)) error {
+	if p.err != nil {
+		return p.err
+	}
+	// A reply that was cut short, or is no list, must not pass for an empty one.
+	if !gjson.Valid(p.body) {
+		return errors.New("the reply to a LIST is not valid JSON")
+	}
+	items := gjson.Get(p.body, "items")
+	if !items.Exists() {
+		return errors.New("the reply to a LIST has no items")
+	}
+	for _, item := range items.Array() {
+		object, err := model.Parse(of.Kind, item.Raw, of.MetadataOnly)
+		if err != nil {
+			return err
+		}
+		visit(object)
+	}
+	return nil
 }

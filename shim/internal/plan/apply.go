@@ -33,6 +33,8 @@ func (p *planner) applyChildren(waves [][]deletion) {
 			p.skip(model.Apply, a.relation, now.Ref(), "it is being deleted")
 		case due[now.UID], p.Asked.Phase == model.Sync && p.c.Asks(model.Prune) && p.ownsMark(now):
 			p.skip(model.Apply, a.relation, now.Ref(), "it is due for deletion")
+		case now == a.settled:
+			p.unchanged(a, now)
 		default:
 			p.update(a, now)
 		}
@@ -65,12 +67,16 @@ func (p *planner) update(a apply, child *model.Object) {
 	fields := slices.DeleteFunc(drift(body, child, manager, applied), func(field string) bool { return field == "metadata.annotations."+key })
 	fields = p.Lessons.unexplained(model.Apply, a.target, a.hash, fields)
 	if len(fields) == 0 && (applied || !a.relation.MetadataOnly) {
-		p.Steps = append(p.Steps, model.Step{Verb: model.Apply, Target: child.Ref(), Relation: a.relation, Result: model.Unchanged})
+		p.unchanged(a, child)
 		return
 	}
 	step := writeStep(model.Apply, manager, child, body)
 	step.Relation, step.Hash = a.relation, a.hash
 	p.add(changing(step, fields))
+}
+
+func (p *planner) unchanged(a apply, child *model.Object) {
+	p.Steps = append(p.Steps, model.Step{Verb: model.Apply, Target: child.Ref(), Relation: a.relation, Result: model.Unchanged})
 }
 
 // changing notes the first field that a write changes.

@@ -21,6 +21,8 @@ type apply struct {
 	// body has its link to the parent, and no precondition yet.
 	body string
 	hash uint64
+	// settled is the child that was shown, if it is plainly as the body wants it.
+	settled *model.Object
 }
 
 // serverSet is metadata that a handler may echo from a child that it was shown.
@@ -82,6 +84,11 @@ func (a *apply) read(q *model.Question, text string) error {
 	}
 	a.body = model.Encode(body)
 	a.hash = hash(a.body)
+	c := q.Controller
+	if shown := model.Find(q.Related[a.relation.Index], a.target.Key); shown != nil &&
+		shown.Annotation(c.AppliedKey(q.Phase)) == stamp(a.hash) && ownsAll(body, shown.AppliedFields(c.Manager(q.Phase)), identifying) {
+		a.settled = shown
+	}
 	return a.checkLink(q.Parent)
 }
 

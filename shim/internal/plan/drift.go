@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
 )
 
@@ -16,10 +18,10 @@ import (
 // applied last, a field that the manager still owns has not drifted, however the server
 // normalized it.
 func drift(body model.Tree, live *model.Object, manager string, applied bool) []string {
-	owned, _ := model.Decode(live.AppliedFields(manager)).(model.Tree)
-	if applied && ownsAll(body, owned, identifying) {
+	if applied && ownsAll(body, live.AppliedFields(manager), identifying) {
 		return nil
 	}
+	owned, _ := model.Decode(live.AppliedFields(manager)).(model.Tree)
 	d := &differ{applied: applied}
 	d.tree("", body, model.DecodeTree(live.JSON), owned)
 	return d.fields
@@ -29,18 +31,26 @@ func drift(body model.Tree, live *model.Object, manager string, applied bool) []
 var identifying = model.Tree{"apiVersion": true, "kind": true, "metadata": model.Tree{"name": true, "namespace": true, "uid": true}}
 
 // ownsAll settles the usual case without decoding the object. False only means "compare them".
-func ownsAll(want, owned, exempt model.Tree) bool {
-	for key, value := range want {
-		inner, ours := owned["f:"+key].(model.Tree)
-		if ours && len(inner) == 0 || exempt[key] == true {
-			continue
-		}
-		tree, isTree := value.(model.Tree)
-		if innerExempt, _ := exempt[key].(model.Tree); !ours || !isTree || len(tree) == 0 || !ownsAll(tree, inner, innerExempt) {
-			return false
+func ownsAll(want model.Tree, owned gjson.Result, exempt model.Tree) bool {
+	unowned := len(want)
+	for key := range want {
+		if exempt[key] == true {
+			unowned--
 		}
 	}
-	return true
+	owned.ForEach(func(member, inner gjson.Result) bool {
+		key, isField := strings.CutPrefix(member.Str, "f:")
+		value, wanted := want[key]
+		if !isField || !wanted || exempt[key] == true {
+			return true
+		}
+		tree, _ := value.(model.Tree)
+		if innerExempt, _ := exempt[key].(model.Tree); inner.Raw == "{}" || len(tree) > 0 && ownsAll(tree, inner, innerExempt) {
+			unowned--
+		}
+		return true
+	})
+	return unowned == 0
 }
 
 type differ struct {

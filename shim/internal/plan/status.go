@@ -59,8 +59,10 @@ func (p *planner) statusBody(generation int64) model.Tree {
 	parent := p.body()
 	live, _ := model.Decode(gjson.Get(parent.JSON, "status")).(model.Tree)
 	ours := model.Tree{}
-	if owned, _ := model.Decode(parent.AppliedFields(p.c.StatusManager()).Get("f:status")).(model.Tree); len(owned) > 0 {
-		ours, _ = extract(live, owned).(model.Tree)
+	if _, hasConditions := live["conditions"]; hasConditions || p.Decision.StatusJson == "" {
+		if owned, _ := model.Decode(parent.AppliedFields(p.c.StatusManager()).Get("f:status")).(model.Tree); len(owned) > 0 {
+			ours, _ = extract(live, owned).(model.Tree)
+		}
 	}
 	status := ours
 	if p.Decision.StatusJson != "" {
