@@ -3,8 +3,6 @@ package pace
 import (
 	"math/rand/v2"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 const (
@@ -14,14 +12,7 @@ const (
 	pokeInterval = time.Second
 	// ShortestRequeue is what a repeated requeue_after is raised to.
 	ShortestRequeue = time.Second
-	passesASecond   = 20
 )
-
-// Budget is what all repeated retries and loops of a shim share.
-type Budget struct{ limiter *rate.Limiter }
-
-// NewBudget allows 20 passes a second.
-func NewBudget() Budget { return Budget{rate.NewLimiter(passesASecond, 1)} }
 
 // backoff is the delay after the nth failure in a row. Jitter only lengthens it, up to the cap,
 // so that the most calls in a minute can be counted.

@@ -15,7 +15,7 @@ func (l *Lane) Meter(ctx context.Context) {
 	for ctx.Err() == nil {
 		ready, blockedByBreaker := l.canAdmit(lastProbe)
 		if ready {
-			if l.budget.limiter.Wait(ctx) == nil && l.admit(lastProbe) {
+			if l.budget.take(ctx) && l.admit(lastProbe) {
 				lastProbe = time.Now()
 			}
 			continue

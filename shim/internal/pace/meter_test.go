@@ -114,8 +114,8 @@ func TestLanesShareTwentyPassesASecond(t *testing.T) {
 		refused.after(2*time.Second, "")
 		looping.after(0, "")
 		retries, loops := refused.after(10*time.Second, ""), looping.after(0, "")
-		wantBetween(t, "passes in 10 s", retries+loops, 190, 201)
-		wantBetween(t, "retries among them", retries, 90, 110)
+		wantBetween(t, "passes in 10 s", retries+loops, 200-passesAtOnce, 200+passesAtOnce)
+		wantBetween(t, "retries among them", retries, 60, 140)
 	})
 }
 

@@ -21,7 +21,7 @@ import (
 
 const (
 	eventBacklog   = 4096
-	eventsASecond  = 25
+	eventsASecond  = 100
 	eventBurst     = 200
 	maxNoteBytes   = 1024
 	maxNamePrefix  = 200
