@@ -274,6 +274,22 @@ func TestW3DriftIsRepaired(t *testing.T) {
 	e.Await(mapKind, "a", isRight)
 }
 
+func TestW3DriftInTheOnlyFieldOfANestedObjectIsRepaired(t *testing.T) {
+	e := parallelEnv(t)
+	c := trackingController(server.Tracked("gadgets", gadgetKind.APIVersion, gadgetKind.Kind))
+	c.Sync = func(_ context.Context, _ *server.Request, d *server.Decision) error {
+		return d.Apply("gadgets", "g", map[string]any{"spec": map[string]any{"size": 1, "config": map[string]int{"a": 1}}})
+	}
+	e.Run(c)
+	e.Make(widgetKind, "w", "")
+	isRight := harness.FieldIs("spec.config.a", "1")
+	e.Await(gadgetKind, "g", isRight)
+	for _, edit := range []string{`spec: {config: {a: 2}}`, `spec: {config: {a: null}}`} {
+		e.Patch(gadgetKind, "g", edit)
+		e.Await(gadgetKind, "g", isRight)
+	}
+}
+
 func TestW4HandlerIsNeverShownAViewOlderThanTheShimsWrite(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {

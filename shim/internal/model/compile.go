@@ -138,7 +138,7 @@ func (c *Controller) checkFinalizers() error {
 				fault = "belongs to Kubernetes"
 			case slices.Contains(seen, name):
 				fault = "is declared twice"
-			case j == 0 && !strings.Contains(name, "/") && isBuiltIn(c.ApiVersion):
+			case j == 0 && !strings.Contains(name, "/") && IsBuiltIn(c.ApiVersion):
 				fault = fmt.Sprintf("needs a domain on a built-in kind such as %s, as in example.com/%s", c.Kind, name)
 			default:
 				seen = append(seen, name)

@@ -39,7 +39,7 @@ var builtInGroups = []string{
 	"resource", "scheduling", "storage", "storagemigration",
 }
 
-func isBuiltIn(apiVersion string) bool {
+func IsBuiltIn(apiVersion string) bool {
 	group := Group(apiVersion)
 	name, ok := strings.CutSuffix(group, ".k8s.io")
 	return !strings.Contains(group, ".") || ok && slices.Contains(builtInGroups, name)

@@ -22,7 +22,7 @@ func drift(body model.Tree, live *model.Object, manager string, applied bool) []
 		return nil
 	}
 	owned, _ := model.Decode(live.AppliedFields(manager)).(model.Tree)
-	d := &differ{applied: applied}
+	d := &differ{applied: applied, custom: !model.IsBuiltIn(live.Kind.APIVersion)}
 	d.tree("", body, model.DecodeTree(live.JSON), owned)
 	return d.fields
 }
@@ -45,7 +45,7 @@ func ownsAll(want model.Tree, owned gjson.Result, exempt model.Tree) bool {
 			return true
 		}
 		tree, _ := value.(model.Tree)
-		if innerExempt, _ := exempt[key].(model.Tree); inner.Raw == "{}" || len(tree) > 0 && ownsAll(tree, inner, innerExempt) {
+		if innerExempt, _ := exempt[key].(model.Tree); len(tree) == 0 && inner.Raw == "{}" || len(tree) > 0 && ownsAll(tree, inner, innerExempt) {
 			unowned--
 		}
 		return true
@@ -54,8 +54,8 @@ func ownsAll(want model.Tree, owned gjson.Result, exempt model.Tree) bool {
 }
 
 type differ struct {
-	applied bool
-	fields  []string
+	applied, custom bool
+	fields          []string
 }
 
 func join(path, key string) string {
@@ -69,6 +69,12 @@ func join(path, key string) string {
 // is ours as a whole.
 func (d *differ) value(path string, want, have any, owned model.Tree) {
 	whole := owned != nil && len(owned) == 0
+	if tree, _ := want.(model.Tree); whole && d.applied && d.custom && len(tree) > 0 {
+		// A schemaless object has the same empty set once others have taken all that was in it.
+		haveTree, _ := have.(model.Tree)
+		d.tree(path, tree, haveTree, nil)
+		return
+	}
 	if whole && d.applied || equal(want, have) || have == nil && isEmptyList(want) {
 		return
 	}
@@ -119,7 +125,7 @@ func (d *differ) items(path string, want, have []any, owned model.Tree) {
 			if !entry.admits(item) {
 				continue
 			}
-			inner := &differ{applied: d.applied}
+			inner := &differ{applied: d.applied, custom: d.custom}
 			inner.value(path, item, entry.in(have), entry.fields)
 			if matched < 0 || len(inner.fields) < len(best) {
 				best, matched = inner.fields, i

@@ -21,6 +21,8 @@ func TestDrift(t *testing.T) {
 		"a normalized value is still ours":     {`{"cpu":"0.5"}`, `{"cpu":"500m"}`, `{"f:cpu":{}}`, true, ""},
 		"a value that another took":            {`{"cpu":"1"}`, `{"cpu":"2"}`, `{"f:other":{}}`, true, "spec.cpu"},
 		"a field that another removed":         {`{"a":{"b":1}}`, `{}`, `{"f:other":{}}`, true, "spec.a.b"},
+		"the last field of an object, taken":   {`{"c":{"a":1}}`, `{"c":{"a":2}}`, `{"f:c":{}}`, true, "spec.c.a"},
+		"an atomic object with a default":      {`{"c":{"a":1}}`, `{"c":{"a":1,"b":2}}`, `{"f:c":{}}`, true, ""},
 		"a new value":                          {`{"a":2}`, `{"a":1}`, `{"f:a":{}}`, false, "spec.a"},
 		"a field that is no longer sent":       {`{"a":1}`, `{"a":1,"b":2}`, `{"f:a":{},"f:b":{}}`, false, "spec.b"},
 		"a zero that is not stored":            {`{"a":false,"l":[]}`, `{"x":1}`, `{"f:a":{}}`, false, ""},
@@ -32,7 +34,7 @@ func TestDrift(t *testing.T) {
 		"an atomic list that another replaced": {`{"args":["a"]}`, `{"args":["a","b"]}`, `{"f:other":{}}`, true, "spec.args"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			live, err := model.Parse(mapKind, fmt.Sprintf(
+			live, err := model.Parse(parentKind, fmt.Sprintf(
 				`{"metadata":{"managedFields":[{"manager":"outrigger/test","operation":"Apply","fieldsV1":{"f:spec":%s}}]},"spec":%s}`, c.owned, c.have), false)
 			if err != nil {
 				t.Fatal(err)
