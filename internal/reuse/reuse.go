@@ -29,7 +29,9 @@ func (g *Group) Go(f func()) {
 	}
 	g.running.Go(func() {
 		for next := make(chan func(), 1); f != nil; f = <-next {
-			if f(); !g.rest(next) {
+			f()
+			// An idle goroutine must not keep its last request alive.
+			if f = nil; !g.rest(next) {
 				return
 			}
 		}
