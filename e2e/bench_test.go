@@ -22,8 +22,6 @@ func TestBenchmarkRunsSmall(t *testing.T) {
 		least, most        float64
 	}{
 		{"life", bench.WritesAParent, bench.Floor, 9, 9},
-		// A slow machine can make a deletion wait long enough to get an Event.
-		{"life", bench.WritesAParent, bench.Outrigger, 9, 10},
 		// On a stale cache it repeats a write.
 		{"life", bench.WritesAParent, bench.Reconciler, 9, 14},
 		// So few parents share few reads: at worst each has one of its namespace and one of its children.
@@ -35,5 +33,10 @@ func TestBenchmarkRunsSmall(t *testing.T) {
 		if len(got) == 0 || slices.Min(got) < want.least || slices.Max(got) > want.most {
 			t.Errorf("%s, %s of %s: got %v, want %v to %v", want.table, want.row, want.column, got, want.least, want.most)
 		}
+	}
+	// A slow machine can make a deletion wait long enough to get an Event.
+	life := tables["life"]
+	if writes := life.Samples(bench.WritesAParent, bench.Outrigger)[0] - life.Samples(bench.EventsAParent, bench.Outrigger)[0]; writes < 8.99 || writes > 9.2 {
+		t.Errorf("Outrigger makes %v writes a parent besides Events, want 9 to 9.2", writes)
 	}
 }

@@ -23,6 +23,8 @@ const (
 	Outrigger  = "Outrigger"
 	Reconciler = "controller-runtime"
 	Floor      = "floor"
+	// LeanReconciler collects its garbage as eagerly as the shim does.
+	LeanReconciler = "controller-runtime, GOGC=20"
 )
 
 const mebibyte = 1 << 20
@@ -51,9 +53,13 @@ func expecting(parents int, args ...string) launch {
 // start does not wait for the contender to be ready.
 func (b *bench) start(name string, env *harness.Env, how launch) *contender {
 	kubeconfig, workers := cmp.Or(how.kubeconfig, b.cluster.Kubeconfig), []string{"--workers", strconv.Itoa(b.Workers)}
-	if name == Reconciler {
+	if name != Outrigger {
 		args := append(workers, "--kubeconfig", kubeconfig, "--namespace", env.Namespace)
-		process := harness.Start(b.t, harness.Command{Path: b.reconcilerPath, Args: append(args, how.args...)})
+		command := harness.Command{Path: b.reconcilerPath, Args: append(args, how.args...)}
+		if name == LeanReconciler {
+			command.Env = []string{"GOGC=20"}
+		}
+		process := harness.Start(b.t, command)
 		return &contender{b: b, processes: []*harness.Process{process}}
 	}
 	handler := env.StartHandlerProgram(b.handlerPath, how.args...)

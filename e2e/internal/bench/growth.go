@@ -51,6 +51,7 @@ func (b *bench) grow(g growthCase, size int, table *Table) {
 	measured := g.prepare(a, size)
 
 	column := strconv.Itoa(size)
+	requestsBefore := b.requests()
 	// A scrape allocates too, and would flatter the ratio.
 	earlier, serverBefore := b.serverAllocatedMiB(), b.serverAllocatedMiB()
 	scrape := serverBefore - earlier
@@ -59,10 +60,13 @@ func (b *bench) grow(g growthCase, size int, table *Table) {
 	took := b.timed(measured)
 	after, allocated := b.usage(c.shim.Process), c.shim.Metric(allocatedMetric)-allocatedBefore
 	serverAllocated := b.serverAllocatedMiB() - serverBefore - scrape
+	made := b.requests().since(requestsBefore)
 	stopProfile()
 	a.verifyEmptied()
 
 	table.add("wall time, s", column, took.wall)
+	table.add("writes", column, made.writes)
+	table.add(EventsAParent, column, made.events)
 	table.add("shim's CPU, s", column, after.cpu-before.cpu)
 	table.add("shim's peak RSS, MiB", column, after.peak)
 	table.add("of that, above idle, MiB", column, after.peak-idle.rss)

@@ -16,7 +16,8 @@ import (
 func (b *bench) population() []*Table {
 	parents := names("p", 10*b.Parents)
 	title := fmt.Sprintf("%d parents with %d children", len(parents), len(parents)*usualSpec.Children)
-	table := newTable("population", title, controllers...).withRatio(Outrigger, Reconciler)
+	restarted := []string{Outrigger, Reconciler, LeanReconciler}
+	table := newTable("population", title, restarted...).withRatio(Outrigger, Reconciler)
 	arenas := map[string]*arena{}
 	for _, name := range controllers {
 		a := b.newArena()
@@ -33,13 +34,15 @@ func (b *bench) population() []*Table {
 		c.profileHeap("population")
 		c.stop()
 	}
-	alternate(b.Rounds, controllers, func(name string) {
-		before, start := b.requests(), time.Now()
+	arenas[LeanReconciler] = arenas[Reconciler]
+	alternate(b.Rounds, restarted, func(name string) {
+		before := b.requests()
+		server, start := b.usage(b.cluster.APIServer), time.Now()
 		c := b.start(name, arenas[name].env, expecting(len(parents)))
 		defer c.stop()
 		stopProfile := c.profileCPU("restart")
 		c.awaitExpected()
-		took := time.Since(start)
+		took, serverCPU := time.Since(start), b.usage(b.cluster.APIServer).cpu-server.cpu
 		quiesce()
 		used := c.usage()
 		stopProfile()
@@ -47,13 +50,14 @@ func (b *bench) population() []*Table {
 		made := b.requests().since(before)
 		table.add("restart: until all were reconciled, s", name, took.Seconds())
 		table.add("restart: CPU, s", name, used.cpu)
+		table.add("restart: API server's CPU, s", name, serverCPU)
 		table.add(WritesARestart, name, made.writes)
 		table.add(ReadsARestart, name, made.reads)
 		table.add("restart: RSS afterwards, MiB", name, used.rss)
 		table.add("restart: peak RSS, MiB", name, used.peak)
 	})
-	for _, a := range arenas {
-		a.verifyPopulated(parents, usualSpec)
+	for _, name := range controllers {
+		arenas[name].verifyPopulated(parents, usualSpec)
 	}
 	return []*Table{table}
 }
