@@ -148,7 +148,7 @@ func (c *Client) serve(ctx context.Context, listener Listener) error {
 		}
 	}
 	go func() {
-		if !c.conn.WaitForStateChange(life, connectivity.Ready) {
+		if !c.awaitLoss(life) {
 			return
 		}
 		// A handler that drains still answers on its stream, which then ends by itself.
@@ -181,6 +181,17 @@ func (c *Client) serve(ctx context.Context, listener Listener) error {
 		case <-time.After(longestReconnect):
 		}
 	}
+}
+
+// awaitLoss reports false when ctx ends before the connection does.
+func (c *Client) awaitLoss(ctx context.Context) bool {
+	// gRPC lets calls through a moment before it says that the connection is ready.
+	if state := c.conn.GetState(); state != connectivity.Ready {
+		lagging, cancel := context.WithTimeout(ctx, longestReconnect)
+		defer cancel()
+		c.conn.WaitForStateChange(lagging, state)
+	}
+	return c.conn.WaitForStateChange(ctx, connectivity.Ready)
 }
 
 func (c *Client) drop(s *session, cause error) {

@@ -70,7 +70,7 @@ func (h *handler) listen() {
 
 func (h *handler) Described(*pb.DescribeResponse) bool { signal(h.described); return true }
 func (h *handler) Connected()                          { signal(h.up) }
-func (h *handler) Disconnected(error)                  { signal(h.down) }
+func (h *handler) Disconnected(err error)              { h.t.Log(err); signal(h.down) }
 
 func (h *handler) Describe(context.Context, *pb.DescribeRequest) (*pb.DescribeResponse, error) {
 	return &pb.DescribeResponse{}, nil
