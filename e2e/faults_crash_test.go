@@ -70,7 +70,7 @@ func (r *faultReplay) play(t *testing.T, story stories.Story, inject func(*harne
 	if inject != nil {
 		faults := inject(r.proxy, shim)
 		defer func() {
-			if t.Logf("%d writes met the fault", faults()); faults() == 0 {
+			if t.Logf("%d writes met the fault", faults()); faults() == 0 && !t.Skipped() {
 				t.Error("the story made no write")
 			}
 		}()
