@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,11 +36,13 @@ func TestFaultsRequestOverTheHandlersLimitFailsItsParentAlone(t *testing.T) {
 	}
 
 	// Each piece of advice works.
-	c.Relations[0].MetadataOnly = true
-	rig.Handler.Serve(harness.Service(t, c))
+	lean := c
+	// A copy, because the first handler may still be reading its relations.
+	lean.Relations = slices.Clone(c.Relations)
+	lean.Relations[0].MetadataOnly = true
+	rig.Handler.Serve(harness.Service(t, lean))
 	e.Await(widgetKind, "large", isSynced)
 	rig.Shim.Stop()
-	c.Relations[0].MetadataOnly = false
 	e.RunWith(e.HostService(harness.Service(t, c), grpc.MaxRecvMsgSize(8<<20)), harness.ShimOptions{})
 	e.Patch(widgetKind, "large", `spec: {value: edited}`)
 	e.Await(widgetKind, "large", isSynced)
