@@ -52,7 +52,7 @@ func newCheckCommand() *cobra.Command {
 
 func (f *checkFlags) run(command *cobra.Command, args []string) (err error) {
 	if f.handler == "" {
-		return fmt.Errorf("--handler is required; see '%s --help'", command.CommandPath())
+		return handlerRequired(command)
 	} else if len(validation.IsDNS1123Label(f.Namespace)) > 0 {
 		return fmt.Errorf("--namespace: %q is no namespace name", f.Namespace)
 	}

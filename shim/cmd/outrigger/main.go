@@ -43,3 +43,7 @@ func newRootCommand() *cobra.Command {
 		newManifestsCommand(), newVersionCommand())
 	return root
 }
+
+func handlerRequired(command *cobra.Command) error {
+	return fmt.Errorf("--handler is required; see '%s --help'", command.CommandPath())
+}

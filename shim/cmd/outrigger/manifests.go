@@ -98,7 +98,7 @@ func (f *manifestsFlags) run(command *cobra.Command) error {
 func (f *manifestsFlags) complete(command *cobra.Command) error {
 	switch {
 	case f.handler == "":
-		return fmt.Errorf("--handler is required; see '%s --help'", command.CommandPath())
+		return handlerRequired(command)
 	case f.output == "helm-values":
 		for _, name := range []string{"name", "namespace", "image", "handler-image", "handler-arg", "rules", "replicas", "namespaced", "watch-namespace", "admission-policy"} {
 			if command.Flags().Changed(name) {

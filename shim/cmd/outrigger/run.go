@@ -65,7 +65,7 @@ func (f *runFlags) run(command *cobra.Command) (err error) {
 		}
 	}
 	if len(f.Handlers) == 0 {
-		return fmt.Errorf("--handler is required; see '%s --help'", command.CommandPath())
+		return handlerRequired(command)
 	}
 	if f.Logger, err = f.logs.Logger(); err != nil {
 		return err

@@ -87,7 +87,7 @@ type checker struct {
 	report  *Report
 	plays   []*play
 	// shown are the given objects that some request showed.
-	shown map[identity]bool
+	shown map[model.Identity]bool
 	// lastAsked is when the latest first answer came.
 	lastAsked time.Time
 	noStream  bool
@@ -97,7 +97,7 @@ type checker struct {
 
 // Run checks a handler. Its error says that the check could not be made.
 func Run(ctx context.Context, handler pb.HandlerServiceClient, options Options) (_ *Report, err error) {
-	k := &checker{Options: options, handler: handler, shown: map[identity]bool{}, report: &Report{[]Finding{}, []string{}, []*Parent{}}}
+	k := &checker{Options: options, handler: handler, shown: map[model.Identity]bool{}, report: &Report{[]Finding{}, []string{}, []*Parent{}}}
 	k.repeating = map[string]time.Duration{}
 	if k.world, err = newWorld(options.Manifests, options.Namespace); err != nil {
 		return nil, err
@@ -214,7 +214,7 @@ func (k *checker) noteCoverage() {
 	}
 	var unused []string
 	for _, o := range k.world.sorted() {
-		if !k.shown[identify(o.Ref())] && o.Kind.Kind != "CustomResourceDefinition" {
+		if !k.shown[o.Ref().Identity()] && o.Kind.Kind != "CustomResourceDefinition" {
 			unused = append(unused, o.String())
 		}
 	}

@@ -94,7 +94,7 @@ const settlesOnceStored = "that is harmless, because it settles"
 
 func (p *play) compare(ctx context.Context, x *exchange, isLast bool) {
 	q, first := x.question, fieldsOf(x.answer)
-	phase := phaseName(q.Phase)
+	phase := model.PhaseLabel(q.Phase)
 	var streamed *pb.ReconcileResponse
 	var streamErr error
 	if !p.noStream {

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	pb "github.com/outrigger-dev/outrigger/proto/outrigger/v1"
 	"github.com/outrigger-dev/outrigger/shim/internal/model"
 	"github.com/outrigger-dev/outrigger/shim/internal/plan"
 )
@@ -70,7 +69,7 @@ func (p *play) run(ctx context.Context) {
 func (p *play) observe() *model.Observation {
 	seen := p.world.observe(p.c, p.parent)
 	for _, o := range append(slices.Concat(seen.Related...), seen.Parent) {
-		p.shown[identify(o.Ref())] = true
+		p.shown[o.Ref().Identity()] = true
 	}
 	return seen
 }
@@ -81,7 +80,7 @@ func (p *play) live(ctx context.Context) {
 		return !p.c.Asks(phase) || phase == model.Sync && !p.mayAskAll(p.c)
 	})
 	// Replacing an outdated child is sound. Only one that SYNC makes a second time is not.
-	created := map[identity]bool{}
+	created := map[model.Identity]bool{}
 	var last model.Step
 	for round, idle := 0, 0; round < maxRounds && idle < maxIdleRounds; round, idle = round+1, idle+1 {
 		settled := true
@@ -94,11 +93,11 @@ func (p *play) live(ctx context.Context) {
 			}
 			settled = settled && len(t.writes) == 0 && !t.pending
 			for _, last = range t.writes {
-				if isCreate(last) && created[identify(last.Target)] {
+				if isCreate(last) && created[last.Target.Identity()] {
 					p.fault(RecreatesPruned, "SYNC creates %s, PRUNE deletes it, and SYNC creates it again: have both phases decide from the same list", last.Target)
 					return
 				} else if isCreate(last) {
-					created[identify(last.Target)], idle = true, 0
+					created[last.Target.Identity()], idle = true, 0
 				} else if last.Verb == model.Delete {
 					idle = 0
 				}
@@ -124,7 +123,7 @@ func (p *play) takeTurn(ctx context.Context, q *model.Question) *turn {
 		}
 	}
 	q.Observation, q.DryRun = p.observe(), true
-	phase := phaseName(q.Phase)
+	phase := model.PhaseLabel(q.Phase)
 	if !slices.Contains(p.result.Phases, phase) {
 		p.result.Phases = append(p.result.Phases, phase)
 	}
@@ -176,5 +175,3 @@ func (p *play) carryOut(x *exchange, decision *plan.Decision) *turn {
 	}
 	return t
 }
-
-func phaseName(phase pb.Phase) string { return phase.String()[len("PHASE_"):] }

@@ -20,36 +20,25 @@ var clusterScoped = strings.Fields(`APIService CSIDriver CSINode CertificateSign
 	RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
 	ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass`)
 
-type groupKind struct{ group, kind string }
-
-type identity struct {
-	groupKind
-	model.Key
-}
-
-func identify(ref model.Ref) identity {
-	return identity{groupKind{model.Group(ref.Kind.APIVersion), ref.Kind.Kind}, ref.Key}
-}
-
 // world stands in for a cluster. It has no schemas, and no controllers but the one being played.
 type world struct {
-	objects map[identity]*model.Object
+	objects map[model.Identity]*model.Object
 	// namespaced is what the given CRDs say.
-	namespaced map[groupKind]bool
+	namespaced map[model.GroupKind]bool
 	version    int
 }
 
 func newWorld(manifests []Manifest, namespace string) (*world, error) {
-	w := &world{objects: map[identity]*model.Object{}, namespaced: map[groupKind]bool{}}
+	w := &world{objects: map[model.Identity]*model.Object{}, namespaced: map[model.GroupKind]bool{}}
 	for _, m := range manifests {
 		if textAt(m.body, "kind") == "CustomResourceDefinition" {
-			w.namespaced[groupKind{textAt(m.body, "spec", "group"), textAt(m.body, "spec", "names", "kind")}] = textAt(m.body, "spec", "scope") != "Cluster"
+			w.namespaced[model.GroupKind{Group: textAt(m.body, "spec", "group"), Kind: textAt(m.body, "spec", "names", "kind")}] = textAt(m.body, "spec", "scope") != "Cluster"
 		}
 	}
-	origins := map[identity]string{}
+	origins := map[model.Identity]string{}
 	for _, m := range manifests {
 		o := w.add(m.body, namespace)
-		id := identify(o.Ref())
+		id := o.Ref().Identity()
 		if origins[id] != "" {
 			return nil, fmt.Errorf("%s is given twice, at %s and at %s", o, origins[id], m.origin)
 		}
@@ -78,8 +67,11 @@ func (w *world) linkOwners(o *model.Object) {
 	var owners []any
 	for _, reference := range o.Owners() {
 		owner, _ := model.Decode(reference).(model.Tree)
-		id := identity{groupKind{model.Group(textAt(owner, "apiVersion")), textAt(owner, "kind")}, model.Key{Namespace: o.Namespace, Name: textAt(owner, "name")}}
-		if found := cmp.Or(w.objects[id], w.objects[identity{id.groupKind, model.Key{Name: id.Name}}]); found != nil {
+		id := model.Identity{
+			GroupKind: model.GroupKind{Group: model.Group(textAt(owner, "apiVersion")), Kind: textAt(owner, "kind")},
+			Key:       model.Key{Namespace: o.Namespace, Name: textAt(owner, "name")},
+		}
+		if found := cmp.Or(w.objects[id], w.objects[model.Identity{GroupKind: id.GroupKind, Key: model.Key{Name: id.Name}}]); found != nil {
 			owner["uid"] = found.UID
 		}
 		owners = append(owners, owner)
@@ -98,7 +90,7 @@ func isBuiltIn(apiVersion string) bool {
 
 // kind takes a custom kind for namespaced unless its CRD was given.
 func (w *world) kind(apiVersion, name string) *model.Kind {
-	namespaced, known := w.namespaced[groupKind{model.Group(apiVersion), name}]
+	namespaced, known := w.namespaced[model.GroupKind{Group: model.Group(apiVersion), Kind: name}]
 	if !known {
 		namespaced = !isBuiltIn(apiVersion) || !slices.Contains(clusterScoped, name)
 	}
@@ -106,7 +98,7 @@ func (w *world) kind(apiVersion, name string) *model.Kind {
 }
 
 func (w *world) knowsScope(kind *model.Kind) bool {
-	_, known := w.namespaced[groupKind{model.Group(kind.APIVersion), kind.Kind}]
+	_, known := w.namespaced[kind.GroupKind()]
 	return known || isBuiltIn(kind.APIVersion)
 }
 
@@ -122,7 +114,7 @@ func (w *world) store(kind *model.Kind, body model.Tree) *model.Object {
 		}
 	}
 	o := parse(kind, model.Encode(body), false)
-	w.objects[identify(o.Ref())] = o
+	w.objects[o.Ref().Identity()] = o
 	return o
 }
 
@@ -132,9 +124,9 @@ func parse(kind *model.Kind, text string, metadataOnly bool) *model.Object {
 	return o
 }
 
-func (w *world) get(ref model.Ref) *model.Object { return w.objects[identify(ref)] }
+func (w *world) get(ref model.Ref) *model.Object { return w.objects[ref.Identity()] }
 
-func (w *world) remove(ref model.Ref) { delete(w.objects, identify(ref)) }
+func (w *world) remove(ref model.Ref) { delete(w.objects, ref.Identity()) }
 
 // patch merges, and creates an absent object. Applies are played this way too.
 func (w *world) patch(ref model.Ref, patch model.Tree) {
@@ -171,9 +163,9 @@ func (w *world) sorted() []*model.Object {
 
 // list returns the wanted objects of a kind, sorted by key and in the declared version.
 func (w *world) list(kind *model.Kind, metadataOnly bool, wanted func(*model.Object) bool) (objects []*model.Object) {
-	of := identify(model.Ref{Kind: kind}).groupKind
+	of := kind.GroupKind()
 	for id, o := range w.objects {
-		if id.groupKind == of && wanted(o) {
+		if id.GroupKind == of && wanted(o) {
 			objects = append(objects, parse(kind, o.JSON, metadataOnly))
 		}
 	}

@@ -121,3 +121,6 @@ func (c *Controller) FinalizerNames() string {
 func matches(selector labels.Selector, o *Object) bool {
 	return selector.Empty() || selector.Matches(labels.Set(o.Labels()))
 }
+
+// PhaseLabel is a handler's phase as messages for people spell it, such as SYNC.
+func PhaseLabel(phase Phase) string { return phase.String()[len("PHASE_"):] }

@@ -79,3 +79,18 @@ func (r Ref) Proto() *pb.ObjectRef {
 	}
 	return &pb.ObjectRef{ApiVersion: r.Kind.APIVersion, Kind: r.Kind.Kind, Namespace: r.Namespace, Name: r.Name, Uid: r.UID}
 }
+
+// GroupKind is a kind in any of its versions.
+type GroupKind struct{ Group, Kind string }
+
+// GroupKind leaves the version out.
+func (k *Kind) GroupKind() GroupKind { return GroupKind{Group(k.APIVersion), k.Kind} }
+
+// Identity is comparable, and the same for an object whichever version or relation shows it.
+type Identity struct {
+	GroupKind
+	Key
+}
+
+// Identity leaves the version and the UID out.
+func (r Ref) Identity() Identity { return Identity{r.Kind.GroupKind(), r.Key} }

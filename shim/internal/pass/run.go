@@ -272,7 +272,7 @@ func (r *run) mayAsk() bool {
 }
 
 func notAsked(phase model.Phase) string {
-	return fmt.Sprintf("%s is not asked in a dry run, because the controller does not declare honors_dry_run", phase.String()[len("PHASE_"):])
+	return fmt.Sprintf("%s is not asked in a dry run, because the controller does not declare honors_dry_run", model.PhaseLabel(phase))
 }
 
 // ask returns no answer and no error when the question could not be put, or no longer matters.

@@ -74,7 +74,7 @@ func (d *Decision) checkFields(q *model.Question) error {
 		{"events", len(d.Events), true},
 	} {
 		if field.items > 0 && !field.allowed {
-			return fmt.Errorf("%s: not allowed in %s", field.name, q.Phase.String()[len("PHASE_"):])
+			return fmt.Errorf("%s: not allowed in %s", field.name, model.PhaseLabel(q.Phase))
 		}
 		if field.items > model.MaxDecisionItems {
 			return fmt.Errorf("%s: there are %d, and the limit is %d", field.name, field.items, model.MaxDecisionItems)
@@ -191,27 +191,17 @@ func (d *Decision) readDeletions(q *model.Question) error {
 }
 
 func (d *Decision) readApplies(q *model.Question) error {
-	first := make(map[identity]int, len(d.Applies))
+	first := make(map[model.Identity]int, len(d.Applies))
 	for i, asked := range d.Applies {
 		a, err := readApply(q, asked)
 		if err != nil {
 			return fmt.Errorf("applies[%d].%w", i, err)
 		}
-		if j, twice := first[identify(a.target)]; twice {
+		if j, twice := first[a.target.Identity()]; twice {
 			return fmt.Errorf("applies[%d]: %s is also in applies[%d]", i, a.target, j)
 		}
-		first[identify(a.target)] = i
+		first[a.target.Identity()] = i
 		d.applies = append(d.applies, a)
 	}
 	return nil
-}
-
-// identity is an object's place in the cluster, whichever relation shows it.
-type identity struct {
-	group, kind string
-	model.Key
-}
-
-func identify(ref model.Ref) identity {
-	return identity{model.Group(ref.Kind.APIVersion), ref.Kind.Kind, ref.Key}
 }

@@ -77,9 +77,9 @@ func Unseen(shown, later *model.Observation) (unseen []*model.Object) {
 // garbage collector would otherwise delete.
 func (p *planner) unlinkChildren() {
 	var steps []model.Step
-	unlinked, applied := map[string]bool{}, map[identity]bool{}
+	unlinked, applied := map[string]bool{}, map[model.Identity]bool{}
 	for _, a := range p.Decision.applies {
-		applied[identify(a.target)] = true
+		applied[a.target.Identity()] = true
 	}
 	for r, child := range p.Current.Each(model.Child) {
 		var metadata model.Tree
@@ -102,7 +102,7 @@ func (p *planner) unlinkChildren() {
 		if p.Asked.Orphaning {
 			metadata["ownerReferences"] = otherOwners(child, p.parent)
 		}
-		if child.Annotation(p.c.AppliedKey(model.Finalize)) != "" || applied[identify(child.Ref())] {
+		if child.Annotation(p.c.AppliedKey(model.Finalize)) != "" || applied[child.Ref().Identity()] {
 			model.Subtree(metadata, "annotations")[model.AnnotationUnlinkedFrom] = p.parent.UID
 		}
 		unlinked[child.UID] = true

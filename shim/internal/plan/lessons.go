@@ -40,7 +40,7 @@ func (l *Lessons) unexplained(verb model.Verb, target model.Ref, want uint64, fi
 	if l == nil {
 		return fields
 	}
-	known := l.residue[doneKey{verb, identify(target)}]
+	known := l.residue[doneKey{verb, target.Identity()}]
 	return slices.DeleteFunc(fields, func(field string) bool { return known.hash == want && slices.Contains(known.fields, field) })
 }
 
@@ -64,7 +64,7 @@ func (l *Lessons) AfterWrite(step model.Step, stored *model.Object) (*Lessons, [
 		return l, nil
 	}
 	next := l.clone()
-	next.residue[doneKey{step.Verb, identify(step.Target)}] = residue{step.Hash, fields}
+	next.residue[doneKey{step.Verb, step.Target.Identity()}] = residue{step.Hash, fields}
 	slices.Sort(fields)
 	return next, []model.Notice{prunedNotice(step.Target, strings.Join(slices.Compact(fields), ", "), "the API server does not store it as it was sent")}
 }

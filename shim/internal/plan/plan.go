@@ -40,13 +40,13 @@ type Done map[doneKey]bool
 
 type doneKey struct {
 	verb model.Verb
-	identity
+	model.Identity
 }
 
 // Add records a step that succeeded.
-func (d Done) Add(step model.Step) { d[doneKey{step.Verb, identify(step.Target)}] = true }
+func (d Done) Add(step model.Step) { d[doneKey{step.Verb, step.Target.Identity()}] = true }
 
-func (d Done) has(verb model.Verb, target model.Ref) bool { return d[doneKey{verb, identify(target)}] }
+func (d Done) has(verb model.Verb, target model.Ref) bool { return d[doneKey{verb, target.Identity()}] }
 
 // Plan is what follows from a decision. Steps run in order, except that neighbours with the same
 // verb, other than applies, may run side by side. Only Planned steps run at all.
